@@ -1,0 +1,1 @@
+"""Model-based reinforcement learning: environments, the dynamics model, planners, the loop."""

@@ -1,0 +1,1 @@
+"""Batched anchored ensembles, their optimiser and their compiled fast path."""

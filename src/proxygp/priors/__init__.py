@@ -1,0 +1,1 @@
+"""Architectures: one description of a prior, from which its kernel and its networks both come."""

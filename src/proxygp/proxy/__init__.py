@@ -1,0 +1,1 @@
+"""The proxy Gaussian process, and its tuning by marginal likelihood."""

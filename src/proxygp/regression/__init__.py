@@ -1,0 +1,1 @@
+"""The `Regressor` (normalise, tune, transfer, fit) and active learning."""

@@ -1,0 +1,194 @@
+"""The model-based RL loop: act for an episode, then retrain on everything seen."""
+
+import random
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from proxygp.control.dynamics import LearnedDynamics, true_rollout
+from proxygp.control.planners import Planner
+from proxygp.control.returns import planned_returns, to_action_box
+from proxygp.control.task import Task
+from proxygp.errors import InputError, RunError
+from proxygp.regression.prior_report import read_priors
+from proxygp.regression.regressor import Regressor
+from proxygp.runtime import stream, stream_seed
+
+
+class Episode(NamedTuple):
+    """`states` has one row more than `actions` and `rewards`."""
+
+    states: Tensor
+    actions: Tensor
+    rewards: Tensor
+
+    def transitions(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.states[:-1], self.actions, self.states[1:]
+
+
+@dataclass
+class Record:
+    """One row of `episodes.csv`. The model is assessed before it trains on the episode."""
+
+    episode: int
+    timesteps: int
+    policy: str
+    reward: float
+    tune_seconds: float = 0.0
+    fit_seconds: float = 0.0
+    plan_seconds: float = 0.0
+    fit_steps: int = 0
+    model_rmse: float | None = None
+    model_coverage: float | None = None
+
+
+class Trainer:
+    """Every random stream is a function of the seed and the episode's number.
+
+    Runs that differ in other settings therefore share their random episodes and start states,
+    and a run resumed between episodes draws what an unbroken one would.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        planner: Planner,
+        model: LearnedDynamics | None,
+        *,
+        seed: int,
+        random_episodes: int,
+        sampled: bool,
+    ) -> None:
+        """With no `model`, plans on the task's true dynamics."""
+        self.task, self.planner, self.model = task, planner, model
+        self.seed, self.random_episodes, self.sampled = seed, random_episodes, sampled
+        self.episodes: list[Episode] = []
+        self.records: list[Record] = []
+        if model is None and task.dynamics is None:
+            raise InputError(
+                "planner.dynamics=true needs batched dynamics, which this environment lacks. "
+                "Set env.dynamics=module.function, or use planner.dynamics=learned."
+            )
+
+    def check_model(self) -> None:
+        """Refuse now a kernel or prior file that would fail after the random episodes."""
+        if self.model is not None:
+            settings = self.model.regressor.checked_settings()
+            inputs = self.task.state_size + len(self.task.low) + len(self.model.encoded)
+            architecture = settings.architecture(inputs)
+            if settings.prior_file is not None and self.prior is None:
+                read_priors(settings, architecture, self.task.state_size)
+
+    @property
+    def prior(self) -> dict[str, Any] | None:
+        return getattr(self.model.regressor, "prior_", None) if self.model else None
+
+    def run_episode(self) -> Record:
+        number = len(self.episodes) + 1
+        planned = number > self.random_episodes
+        episode, seconds = self._play(number, self._policy(number, planned))
+        self.episodes.append(episode)
+        record = Record(
+            number,
+            sum(len(past.rewards) for past in self.episodes),
+            "planner" if planned else "random",
+            float(episode.rewards.sum()),
+            plan_seconds=seconds if planned else 0.0,
+        )
+        if number == self.random_episodes:
+            self._compare_rewards()
+        if self.model is not None and number >= self.random_episodes:
+            if planned:
+                record.model_rmse, record.model_coverage = self.model.assess(*episode.transitions())
+            self.model.learn(*_joined([episode] if planned else self.episodes))
+            regressor = self.model.regressor
+            record.tune_seconds, record.fit_seconds = regressor.tune_seconds_, regressor.fit_seconds_
+            record.fit_steps = regressor.n_iter_
+        self.records.append(record)
+        return record
+
+    def start_seed(self, number: int) -> int:
+        return stream_seed(self.seed, "start", number)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "episodes": [episode._asdict() for episode in self.episodes],
+            "records": [asdict(record) for record in self.records],
+            "model": self.model.regressor.state() if self.model and self.prior else None,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.episodes = [Episode(**episode) for episode in state["episodes"]]
+        self.records = [Record(**record) for record in state["records"]]
+        if self.model is not None and state["model"] is not None:
+            self.model.regressor = Regressor.from_state(state["model"], str(self.task.device))
+
+    def _policy(self, number: int, planned: bool) -> Callable[[Tensor], Tensor]:
+        task, generator = self.task, stream(self.seed, "actions", number)
+        if not planned:
+            return lambda state: 2 * torch.rand(len(task.low), generator=generator) - 1
+        if self.model is not None:
+            rollout = self.model.rollout(self.sampled)
+        else:
+            assert task.dynamics is not None
+            rollout = true_rollout(task.dynamics)
+        act = self.planner.policy(len(task.low), generator)
+        return lambda state: act(partial(planned_returns, task, rollout, state))
+
+    def _play(self, number: int, policy: Callable[[Tensor], Tensor]) -> tuple[Episode, float]:
+        env, space = self.task.env, self.task.action_space
+        # Some environments draw from the global generators instead of their own.
+        shared_seed = stream_seed(self.seed, "global", number)
+        for seed_global in (random.seed, np.random.seed, torch.manual_seed):
+            seed_global(shared_seed)
+        observation, _ = env.reset(seed=self.start_seed(number))
+        states, actions, rewards = [_finite(observation, "observation", number, 0)], [], []
+        seconds, done = 0.0, False
+        while not done:
+            started = time.perf_counter()
+            with torch.no_grad():
+                action = to_action_box(self.task, policy(states[-1])).numpy().astype(space.dtype)
+            seconds += time.perf_counter() - started
+            action = action.clip(space.low, space.high)  # rounding can land just outside
+            actions.append(torch.tensor(action, dtype=torch.float64))
+            observation, reward, terminated, truncated, _ = env.step(action)
+            states.append(_finite(observation, "observation", number, len(actions)))
+            rewards.append(_finite(reward, "reward", number, len(actions)).reshape(()))
+            done = terminated or truncated
+        return Episode(*(torch.stack(part) for part in (states, actions, rewards))), seconds
+
+    def _compare_rewards(self) -> None:
+        if self.task.settings.shaped_reward:
+            return
+        actual = torch.cat([episode.rewards for episode in self.episodes])
+        transitions = (part.float().to(self.task.device) for part in _joined(self.episodes))
+        with torch.no_grad():
+            gap = (self.task.reward(*transitions).cpu() - actual).abs().max()
+        if not gap <= 1e-3 * actual.abs().max() + 1e-6:
+            warnings.warn(
+                f"env.reward disagrees with the environment's own rewards on the random episodes, "
+                f"by up to {gap:.3g} a step. Correct it, or set env.shaped_reward=true if that is "
+                "meant. Results always report the environment's own rewards.",
+                stacklevel=2,
+            )
+
+
+def _joined(episodes: list[Episode]) -> list[Tensor]:
+    return [torch.cat(parts) for parts in zip(*(e.transitions() for e in episodes), strict=True)]
+
+
+def _finite(value: Any, what: str, episode: int, step: int) -> Tensor:
+    result = torch.from_numpy(np.array(value, dtype=np.float64))
+    if not result.isfinite().all():
+        raise RunError(
+            f"The environment returned a NaN or infinite {what} at step {step} of episode "
+            f"{episode}: {value}. Earlier episodes are saved."
+        )
+    return result

@@ -1,0 +1,118 @@
+"""The compiled fast path: one hidden layer of ERF or rectified units, on the CPU."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from proxygp.ensemble.compiler import load_library
+from proxygp.priors.units.erf import Erf
+from proxygp.priors.units.relu import LeakyRelu, Relu
+
+if TYPE_CHECKING:
+    from proxygp.ensemble.anchored import AnchoredEnsemble
+
+SquaredError = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""Maps weights `[outputs, members, size]` to each network's squared error and its gradient."""
+
+_BLOCK = 64
+_MAX_INPUTS = 512  # the kernels keep a tile of inputs on the stack
+
+
+class _Shape(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int) for name in ("outputs", "members", "width", "has_bias", "threads")),
+        ("slope", ctypes.c_float),
+    )
+
+
+class _Rollout(ctypes.Structure):
+    _fields_ = (
+        *((f"array_{i}", ctypes.c_void_p) for i in range(9)),
+        *((name, ctypes.c_int) for name in ("angle_count", "horizon", "trajectories", "sampled")),
+    )
+
+
+class NativeNetworks:
+    """Calls into `shallow.cpp` for one ensemble."""
+
+    def __init__(self, library: ctypes.CDLL, ensemble: "AnchoredEnsemble", slope: float) -> None:
+        self._library = library
+        outputs, members, _ = ensemble.anchors.shape
+        has_bias = ensemble.architecture.output_bias
+        threads = torch.get_num_threads()
+        self._shape = _Shape(outputs, members, ensemble.width, has_bias, threads, slope)
+
+    @classmethod
+    def build(cls, ensemble: "AnchoredEnsemble") -> "NativeNetworks | None":
+        """None where the architecture, the device or the machine has no fast path."""
+        architecture = ensemble.architecture
+        atom, *others = architecture.atoms
+        unit, inputs = atom.unit, architecture.input_dim
+        if (
+            others
+            or not isinstance(unit, Erf | Relu)
+            or type(unit) not in (Erf, Relu, LeakyRelu)  # a subclass has its own activation
+            or unit.depth > 1
+            or atom.dims != tuple(range(inputs))
+            or inputs > _MAX_INPUTS
+            or ensemble.anchors.device.type != "cpu"
+            or ensemble.anchors.dtype != torch.float32
+        ):
+            return None
+        library = load_library(inputs, isinstance(unit, Relu))
+        slope = unit.slope if isinstance(unit, LeakyRelu) else 0.0
+        return None if library is None else cls(library, ensemble, slope)
+
+    def squared_error(self, x: Tensor, y: Tensor, mask: Tensor) -> SquaredError:
+        """For inputs `[inputs, rows]`, targets `[outputs, members, rows]` and a row mask."""
+        x, y, mask = (functional.pad(a, (0, -a.shape[-1] % _BLOCK)) for a in (x, y, mask))
+        data = [_floats(a) for a in (x.unflatten(-1, (-1, _BLOCK)).transpose(0, 1), y, mask)]
+        blocks = ctypes.c_long(len(data[0]))
+
+        def evaluate(weights: Tensor) -> tuple[Tensor, Tensor]:
+            weights = _floats(weights)
+            errors = weights.new_empty(weights.shape[:2], dtype=torch.float64)
+            gradients = torch.empty_like(weights)
+            self._library.squared_error(
+                ctypes.byref(self._shape),
+                *map(_address, (weights, *data)),
+                blocks,
+                *map(_address, (errors, gradients)),
+            )
+            return errors, gradients
+
+        return evaluate
+
+    def rollout(
+        self,
+        weights: Tensor,
+        scaling: Sequence[Tensor],
+        angles: Sequence[int],
+        start: Tensor,
+        actions: Tensor,
+        sampled: bool,
+    ) -> Tensor:
+        """States `[horizon + 1, state, trajectories]` under `[horizon, action, trajectories]`.
+
+        `scaling` is the mean and scale of the inputs, then those of the state's change.
+        """
+        horizon, _, trajectories = actions.shape
+        states = torch.empty(horizon + 1, len(start), trajectories, dtype=torch.float32)
+        states[0] = start[:, None]
+        arrays = [_floats(a) for a in (weights, *scaling, start, actions)]
+        arrays += [torch.tensor(angles, dtype=torch.int32), states]
+        job = _Rollout(*map(_address, arrays), len(angles), horizon, trajectories, sampled)
+        self._library.rollout(ctypes.byref(self._shape), ctypes.byref(job))
+        return states
+
+
+def _floats(array: Tensor) -> Tensor:
+    return array.float().contiguous()
+
+
+def _address(array: Tensor) -> ctypes.c_void_p:
+    return ctypes.c_void_p(array.data_ptr())

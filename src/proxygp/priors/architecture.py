@@ -1,0 +1,191 @@
+"""A prior described once: a sum of products of hidden units."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from numbers import Integral
+from operator import mul
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from proxygp.errors import InputError
+from proxygp.priors.expression import parse
+from proxygp.priors.kernel import ArchitectureKernel
+from proxygp.priors.options import Setting
+from proxygp.priors.sampling import sample_networks
+from proxygp.priors.units.base import Draw
+
+Values = Mapping[str, Tensor]
+"""Hyperparameters by name, such as `erf.weight_variance`, each `[..., size]`."""
+
+OUTPUT_BIAS = "output_bias_variance"
+
+
+def architecture(expression: str, input_dim: int) -> "Architecture":
+    """Describe a prior over functions of `input_dim` inputs, such as `"(erf + erf) * relu"`."""
+    return Architecture(expression, input_dim)
+
+
+class Architecture:
+    """Gives the GP kernel and the finite networks of one prior. Combine with `+` and `*`.
+
+    Products of sums are expanded. Each term of the expansion multiplies its atoms' hidden units
+    under an output layer of its own; an atom's hyperparameters serve all the terms that it is in.
+    """
+
+    def __init__(
+        self, expression: str, input_dim: int, *, ard: bool = False, output_bias: bool = False
+    ) -> None:
+        if not isinstance(expression, str):
+            raise InputError(f"The expression must be text such as 'erf', not {expression!r}.")
+        if not isinstance(input_dim, Integral) or input_dim < 1:
+            raise InputError(f"input_dim must be a positive whole number, not {input_dim!r}.")
+        self.expression, self.input_dim = expression, int(input_dim)
+        self.ard, self.output_bias = ard, output_bias
+        self.atoms, self.terms = parse(expression, self.input_dim, ard)
+        self.labels = _distinct([atom.unit.name for atom in self.atoms])
+        self.output_keys = [
+            "*".join(self.labels[i] for i in term) + ".output_variance" for term in self.terms
+        ]
+        self.settings = {
+            f"{label}.{key}": setting
+            for label, atom in zip(self.labels, self.atoms, strict=True)
+            for key, setting in atom.settings.items()
+        }
+        for key, term in zip(self.output_keys, self.terms, strict=True):
+            factors = [self.atoms[i].output_variance for i in term]
+            variance = math.prod(factor.value[0] for factor in factors)
+            self.settings[key] = Setting((variance,), any(factor.given for factor in factors))
+        if output_bias:
+            self.settings[OUTPUT_BIAS] = Setting((1.0,), given=False)
+
+    def __repr__(self) -> str:
+        return f"architecture({self.expression!r}, input_dim={self.input_dim})"
+
+    def __add__(self, other: "Architecture") -> "Architecture":
+        return self._join(other, "+") if isinstance(other, Architecture) else NotImplemented
+
+    def __mul__(self, other: "Architecture") -> "Architecture":
+        return self._join(other, "*") if isinstance(other, Architecture) else NotImplemented
+
+    def _join(self, other: "Architecture", operator: str) -> "Architecture":
+        if other.input_dim != self.input_dim:
+            raise InputError(
+                f"Cannot combine architectures of {self.input_dim} and {other.input_dim} inputs. "
+                "Give both the same input_dim, and choose each unit's inputs with dims=[...]."
+            )
+        parts = [
+            f"({side.expression})" if operator == "*" and len(side.terms) > 1 else side.expression
+            for side in (self, other)
+        ]
+        return Architecture(f" {operator} ".join(parts), self.input_dim)
+
+    def kernel(
+        self, batch_shape: Sequence[int] = (), *, values: Values | None = None
+    ) -> ArchitectureKernel:
+        """The covariance of this prior, as a GPyTorch kernel whose hyperparameters can be tuned."""
+        return ArchitectureKernel(self, values or self.fixed_values(), torch.Size(batch_shape))
+
+    def sample(
+        self,
+        x: Any,
+        draws: int = 1,
+        width: int = 1000,
+        seed: int = 0,
+        *,
+        values: Values | None = None,
+    ) -> Tensor:
+        """Finite networks from this prior, evaluated at `x`: `[draws, len(x)]`."""
+        return sample_networks(self, values or self.fixed_values(), x, draws, width, seed)
+
+    def fixed_values(self) -> dict[str, Tensor]:
+        """The hyperparameters as the expression gives them."""
+        return {k: torch.tensor(s.value, dtype=torch.float64) for k, s in self.settings.items()}
+
+    def typical_values(self, x: Tensor, target_variance: float) -> dict[str, Tensor]:
+        """Variances that suit inputs `[rows, inputs]` and their targets. Periods have none."""
+        values = {key: x.new_tensor([target_variance]) for key in self.output_keys}
+        if self.output_bias:
+            values[OUTPUT_BIAS] = x.new_tensor([0.1 * target_variance])
+        for label, atom in zip(self.labels, self.atoms, strict=True):
+            for key, value in atom.unit.typical(x.mT[list(atom.dims)]).items():
+                if key in atom.settings:
+                    shared = len(atom.settings[key].value) == 1
+                    values[f"{label}.{key}"] = value.log().mean().exp()[None] if shared else value
+        return values
+
+    def periods(self) -> dict[str, tuple[int, ...]]:
+        """The hyperparameters that are periods, with the inputs that each one lists."""
+        return {
+            f"{label}.period": atom.dims
+            for label, atom in zip(self.labels, self.atoms, strict=True)
+            if "period" in atom.settings
+        }
+
+    def covariance(self, values: Values, a: Tensor, b: Tensor, diag: bool = False) -> Tensor:
+        """The kernel between `[..., rows, inputs]` arrays; with `diag`, row by row."""
+        factors = [
+            atom.unit.covariance(
+                self._hyperparameters(values, i), self._read(a.mT, i), self._read(b.mT, i), diag
+            )
+            for i, atom in enumerate(self.atoms)
+        ]
+        total = reduce(
+            torch.add,
+            (
+                reduce(mul, (factors[i] for i in term)) * values[key][..., None]
+                for key, term in zip(self.output_keys, self.terms, strict=True)
+            ),
+        )
+        if self.output_bias:
+            total = total + values[OUTPUT_BIAS][..., None]
+        return total.squeeze(-2) if diag else total
+
+    def network(self, values: Values, x: Tensor, width: int, draw: Draw) -> Tensor:
+        """Map `[..., inputs, points]` to `[..., points]` with weights that come from `draw`."""
+        total = x.new_zeros(())
+        for key, term in zip(self.output_keys, self.terms, strict=True):
+            factors = (
+                self.atoms[i].unit.features(
+                    self._hyperparameters(values, i), self._read(x, i), width, draw
+                )
+                for i in term
+            )
+            hidden = reduce(mul, factors)
+            total = total + draw(values[key][..., None] / width, 1, width) @ hidden
+        if self.output_bias:
+            total = total + draw(values[OUTPUT_BIAS][..., None], 1, 1)
+        return total.squeeze(-2)
+
+    def weight_shapes(self, width: int) -> list[tuple[int, int]]:
+        """The matrices of one network, in the order in which `network` draws them."""
+        shapes: list[tuple[int, int]] = []
+
+        def record(variance: Tensor, rows: int, columns: int) -> Tensor:
+            shapes.append((rows, columns))
+            return variance.new_zeros(()).expand(rows, columns)
+
+        # With no points to evaluate, the pass costs nothing at any width.
+        no_points = torch.zeros(self.input_dim, 0, dtype=torch.float64)
+        self.network(self.fixed_values(), no_points, width, record)
+        return shapes
+
+    def _hyperparameters(self, values: Values, atom: int) -> dict[str, Tensor]:
+        label = self.labels[atom]
+        return {key: values[f"{label}.{key}"][..., None] for key in self.atoms[atom].settings}
+
+    def _read(self, x: Tensor, atom: int) -> Tensor:
+        dims = self.atoms[atom].dims
+        return x if dims == tuple(range(self.input_dim)) else x[..., list(dims), :]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Number the names that repeat: erf, relu, erf becomes erf_1, relu, erf_2."""
+    counts = Counter(names)
+    return [
+        f"{name}_{names[: i + 1].count(name)}" if counts[name] > 1 else name
+        for i, name in enumerate(names)
+    ]

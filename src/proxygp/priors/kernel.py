@@ -1,0 +1,52 @@
+"""An architecture's covariance as a GPyTorch kernel."""
+
+from typing import TYPE_CHECKING, Any
+
+import gpytorch
+import torch
+from torch import Tensor
+
+from proxygp.errors import InputError
+
+if TYPE_CHECKING:
+    from proxygp.priors.architecture import Architecture, Values
+
+
+class ArchitectureKernel(gpytorch.kernels.Kernel):
+    """Each hyperparameter is its starting value times the exponential of a free parameter."""
+
+    def __init__(
+        self, architecture: "Architecture", values: "Values", batch_shape: torch.Size
+    ) -> None:
+        super().__init__(batch_shape=batch_shape)
+        self.architecture = architecture
+        self._sizes = {key: value.shape[-1] for key, value in values.items()}
+        start = torch.cat([value.expand(*batch_shape, -1) for value in values.values()], -1)
+        self.register_buffer("start", start.detach())
+        self.register_parameter("log_change", torch.nn.Parameter(torch.zeros(start.shape)))
+
+    def values(self) -> dict[str, Tensor]:
+        """The present hyperparameters, by name."""
+        current = self.start * self.log_change.to(self.start).exp()
+        return dict(zip(self._sizes, current.split(list(self._sizes.values()), -1), strict=True))
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        if params.get("last_dim_is_batch"):
+            raise InputError("last_dim_is_batch is not supported. Sum units with dims=[...].")
+        if x1.shape[-1] != self.architecture.input_dim:
+            raise InputError(
+                f"The kernel was built for {self.architecture.input_dim} inputs and got "
+                f"{x1.shape[-1]}. Build the architecture with input_dim={x1.shape[-1]}."
+            )
+        values = {key: value.to(x1) for key, value in self.values().items()}
+        return self.architecture.covariance(values, x1, x2, diag)
+
+    def __call__(self, x1: Tensor, x2: Tensor | None = None, *args: Any, **params: Any) -> Any:
+        # Given unbatched inputs, GPyTorch mistakes a square batch of diagonals for a matrix.
+        if self.batch_shape:
+            x1, x2 = (x if x is None else self._batched(x) for x in (x1, x2))  # type: ignore[assignment]
+        return super().__call__(x1, x2, *args, **params)
+
+    def _batched(self, x: Tensor) -> Tensor:
+        x = x[:, None] if x.dim() == 1 else x
+        return x.expand(*torch.broadcast_shapes(self.batch_shape, x.shape[:-2]), -1, -1)

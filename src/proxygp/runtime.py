@@ -1,0 +1,35 @@
+"""Devices and random streams."""
+
+import re
+import zlib
+
+import numpy as np
+import torch
+
+from proxygp.errors import InputError
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    name = str(name)
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    match = re.fullmatch(r"cpu|cuda(?::(0|[1-9]\d*))?", name)
+    if not match:
+        raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}.")
+    if name != "cpu" and int(match[1] or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"device={name} is absent: PyTorch sees {torch.cuda.device_count()} CUDA devices. "
+            "Use device=auto or device=cpu."
+        )
+    return torch.device(name)
+
+
+def stream_seed(seed: int, purpose: str, index: int = 0) -> int:
+    """An independent seed for each purpose and index, so that no draw disturbs another's."""
+    sequence = np.random.SeedSequence(int(seed), spawn_key=(zlib.crc32(purpose.encode()), index))
+    return int(sequence.generate_state(1)[0])
+
+
+def stream(seed: int, purpose: str, index: int = 0) -> torch.Generator:
+    """A CPU generator, so that a seed means the same draws on every device."""
+    return torch.Generator().manual_seed(stream_seed(seed, purpose, index))

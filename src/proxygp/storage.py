@@ -1,0 +1,93 @@
+"""Atomic writes, and the versioned container of models and checkpoints."""
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from proxygp.errors import InputError, RunError
+
+FORMAT_VERSION = 1
+
+PathLike = str | os.PathLike[str]
+
+
+def write_atomically(path: PathLike, content: bytes | str) -> None:
+    """Whenever the process dies, `path` holds either its old content or all of the new."""
+    path = Path(path)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise RunError(
+            f"Could not write {path}: {error.strerror or error}. Any earlier version of it is "
+            "intact. Free some disk space or check the directory, then try again."
+        ) from error
+
+
+def write_json(path: PathLike, content: Mapping[str, Any]) -> None:
+    write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
+
+
+def read_json(path: PathLike, kind: str) -> dict[str, Any]:
+    try:
+        content = json.loads(_read(path, kind))
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Give an intact {kind}.") from None
+    return _checked(content, path, kind)
+
+
+def write_state(path: PathLike, kind: str, state: Mapping[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, "kind": kind, **state}, buffer)
+    write_atomically(path, buffer.getvalue())
+
+
+def read_state(path: PathLike, kind: str) -> dict[str, Any]:
+    """Load tensors and plain data only: a file from a stranger cannot run code."""
+    content = _read(path, kind)
+    try:
+        # torch.load skips the archive's checksums.
+        if zipfile.ZipFile(io.BytesIO(content)).testzip() is not None:
+            raise zipfile.BadZipFile
+        state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except Exception:  # a damaged archive can raise nearly anything
+        raise InputError(
+            f"{path} is truncated, damaged or not a proxygp {kind}. Restore it from a copy, "
+            "or make it again."
+        ) from None
+    state = _checked(state, path, kind)
+    if state.get("kind") != kind:
+        raise InputError(f"{path} is a {state.get('kind', 'file of another kind')}, not a {kind}.")
+    return state
+
+
+def _read(path: PathLike, kind: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
+
+
+def _checked(content: Any, path: PathLike, kind: str) -> dict[str, Any]:
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} is not a proxygp {kind}: it has no format version.")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has the newer format version {version}, and this proxygp reads up to "
+            f"{FORMAT_VERSION}. Upgrade proxygp to open it."
+        )
+    return dict(content)

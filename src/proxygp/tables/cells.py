@@ -1,0 +1,85 @@
+"""What a single cell looks like: missing, a number, a date or a word."""
+
+import re
+import unicodedata
+
+# Case matters: "Na" is sodium.
+MISSING = frozenset(
+    {"", "?", "-", "--", "–", "—", ".", "..", "NA", "na", "N/A", "n/a", "N/a", "N.A.", "n.a."}
+    | {"NaN", "nan", "NAN", "-nan", "NaT", "<NA>", "#N/A", "#NA", "NULL", "null", "Null", "\\N"}
+)
+# These are missing among numbers and dates, but can be real categories.
+MISSING_VALUE = MISSING | {"None", "none", "NONE", "missing", "Missing", "MISSING"}
+
+PLAIN_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+
+
+def _digits_pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}([{grouping} '’])\d{{3}}(?:\1\d{{3}})*"
+    return re.compile(rf"(?:(?:{grouped}|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?")
+
+
+# Unsigned numbers under each decimal mark. Group 1 is the thousands separator, if any.
+DIGITS = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
+_SYMBOLS = "%$€£¥₹"
+_INFINITY = re.compile(r"inf|infinity|∞", re.IGNORECASE)
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_YEAR = r"[12]\d{3}"
+DATE = re.compile(
+    rf"""(?P<day>
+        {_YEAR} (?P<a>[-/.]) \d\d? (?P=a) \d\d?
+      | \d\d? (?P<b>[-/.]) \d\d? (?P=b) (?:{_YEAR}|\d\d)
+      | {_YEAR} [-/] \d\d? | \d\d? [-/] {_YEAR}
+      | (?:\d\d? \.? [-/ ])? {_MONTH} [-/ ] (?:{_YEAR}|\d\d)
+      | {_MONTH} [-/ ] \d\d? ,? [-/ ] {_YEAR}
+      | {_YEAR} [-/ ] {_MONTH} (?:[-/ ] \d\d?)?
+      | {_YEAR} [- ]? Q[1-4] | Q[1-4] [-/ ] {_YEAR}
+    )(?: (?:T|,?[ ]+) (?P<time> \d\d?:\d\d [\d:.]* [ ]? (?:[AP]M|Z|UTC|[-+]\d\d:?(?:\d\d)?)? ))?""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def split_number(cell: str) -> tuple[int, str, str]:
+    """The sign, the digits and the currency or percent symbol of what may be a number."""
+    if cell[:1].isdigit() and cell[-1].isdigit() and cell.isascii():
+        return 1, cell, ""
+    # Full-width digits and no-break spaces are plain ones, but 10² is not 102.
+    if not cell.isascii() and not any(unicodedata.category(c) == "No" for c in cell):
+        cell = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("–", "-")
+    symbol = next((symbol for symbol in _SYMBOLS if symbol in cell), "")
+    if symbol:
+        if re.search(rf"\d\s*[{symbol}]\s*\d", cell):
+            return 1, cell, ""
+        cell = cell.replace(symbol, "", 1).strip()
+    if cell.startswith("(") and cell.endswith(")"):
+        return -1, cell[1:-1].strip(), symbol
+    if cell.startswith(("-", "+")):
+        return (-1 if cell[0] == "-" else 1), cell[1:], symbol
+    if cell.endswith("-"):
+        return -1, cell[:-1], symbol
+    return 1, cell, symbol
+
+
+def is_number(cell: str) -> bool:
+    """Whether the cell is a number under either decimal mark, be it an infinite one."""
+    digits = split_number(cell)[1]
+    return any(pattern.fullmatch(digits) for pattern in (*DIGITS.values(), _INFINITY))
+
+
+def is_value(cell: str) -> bool:
+    return is_number(cell) or DATE.fullmatch(cell) is not None
+
+
+def is_word(cell: str) -> bool:
+    return cell not in MISSING_VALUE and not is_value(cell)
+
+
+def tidy(text: str) -> str:
+    """One spelling for text that looks the same: composed accents and single spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def folded(text: str) -> str:
+    """A key that ignores case and spacing."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", text).casefold())

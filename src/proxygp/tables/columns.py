@@ -1,0 +1,133 @@
+"""The kinds of column, each with its way of becoming numbers.
+
+Their fields are stored in model files: never rename one, and give a new one a default.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from proxygp.tables.cells import MISSING, tidy
+from proxygp.tables.dates import read_dates
+from proxygp.tables.messages import counted, listed, located, quoted
+from proxygp.tables.numerals import read_numbers
+from proxygp.tables.options import ReadOptions
+from proxygp.tables.table import Table
+
+# Values of shape [rows, encoded columns], NaN where missing, and notes.
+Block = tuple[np.ndarray, list[str]]
+
+
+@dataclass
+class NumberColumn:
+    kind: ClassVar[str] = "number"
+    name: str
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name]
+
+    def encode(self, table: Table, source: str, options: ReadOptions) -> Block:
+        values, notes = read_numbers(table, source, options.decimal)
+        return values[:, None], notes
+
+
+@dataclass
+class DateColumn:
+    """Time since the first training date, which keeps the numbers small enough for float32."""
+
+    kind: ClassVar[str] = "date"
+    name: str
+    unit: str  # "months", "days" or "hours"
+    origin: str  # ISO 8601
+    day_of_month: int = 1  # where whole months fall; 31 stands for each month's last day
+    day_first: bool | None = None
+
+    @classmethod
+    def spanning(cls, name: str, moments: np.ndarray, day_first: bool | None) -> "DateColumn":
+        """The column with the coarsest unit in which these moments are whole or nearly so."""
+        moments = np.unique(moments[~np.isnat(moments)])
+        days, months = moments.astype("M8[D]"), moments.astype("M8[M]")
+        origin = str(days[0])
+        if (moments != days).any():
+            return cls(name, "hours", origin, day_first=day_first)
+        latest = int((days - months).astype(int).max()) + 1
+        for day in (1, 31, latest):
+            if len(days) > 1 and (days == _day_in(months, day)).all():
+                return cls(name, "months", origin, day, day_first)
+        return cls(name, "days", origin, day_first=day_first)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name]
+
+    def encode(self, table: Table, source: str, options: ReadOptions) -> Block:
+        date_format = options.date_format or table.options.date_format
+        dates = read_dates(table, source, date_format, self.day_first)
+        origin = np.datetime64(self.origin)
+        days = (dates.moments - origin) / np.timedelta64(1, "D")
+        present = dates.moments[~np.isnat(dates.moments)]
+        if self.unit != "months" or not len(present):
+            return (days * (24 if self.unit == "hours" else 1))[:, None], dates.notes
+        # Months differ in length, so dates between two whole months are interpolated.
+        months = np.arange(present.min().astype("M8[M]") - 1, present.max().astype("M8[M]") + 2)
+        knots = (_day_in(months, self.day_of_month) - origin) / np.timedelta64(1, "D")
+        counts = (months - origin.astype("M8[M]")).astype(float)
+        return np.interp(days, knots, counts)[:, None], dates.notes
+
+
+def _day_in(months: np.ndarray, day: int) -> np.ndarray:
+    """That day of each month, or the month's last if it is shorter."""
+    return np.minimum(months.astype("M8[D]") + (day - 1), (months + 1).astype("M8[D]") - 1)
+
+
+@dataclass
+class CategoryColumn:
+    """One indicator for each category seen in training."""
+
+    kind: ClassVar[str] = "category"
+    name: str
+    levels: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.name}={level}" for level in self.levels]
+
+    def encode(self, table: Table, source: str, options: ReadOptions) -> Block:
+        cells = table.cells[source]
+        codes_by_cell = {cell: self._code(cell) for cell in dict.fromkeys(cells)}
+        codes = np.array([codes_by_cell[cell] for cell in cells])
+        values = (codes[:, None] == np.arange(len(self.levels))).astype(np.float64)
+        values[codes < 0] = np.nan
+        unseen = [row for row in np.flatnonzero(codes < 0) if cells[row] not in MISSING]
+        if not unseen:
+            return values, []
+        labels = list(dict.fromkeys(cells[row] for row in unseen))
+        where = located(table.unit, [table.lines[row] for row in unseen])
+        return values, [
+            f"Column {quoted(source)} has categories not seen in training, which count as "
+            f"missing: {listed(labels)} in {counted(len(unseen), 'row')} ({where})."
+        ]
+
+    def _code(self, cell: str) -> int:
+        if cell in MISSING:
+            return -1
+        level = level_of(cell)
+        if level in self.levels:
+            return self.levels.index(level)
+        alike = [i for i, known in enumerate(self.levels) if known.casefold() == level.casefold()]
+        return alike[0] if len(alike) == 1 else -1
+
+
+def level_of(cell: str) -> str:
+    """A category's name. Programs write a code such as 3 as 3.0 once one is missing."""
+    whole = re.fullmatch(r"(-?\d+)[.,]0", cell)
+    return whole[1] if whole else tidy(cell)
+
+
+Column = NumberColumn | DateColumn | CategoryColumn
+KINDS: dict[str, type[Column]] = {
+    kind.kind: kind for kind in (NumberColumn, DateColumn, CategoryColumn)
+}

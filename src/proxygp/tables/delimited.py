@@ -1,0 +1,150 @@
+"""Text to cells: finding the separator and splitting on it."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from proxygp.errors import InputError
+from proxygp.tables import limits
+from proxygp.tables.cells import MISSING_VALUE, is_value
+from proxygp.tables.grid import Grid, Row
+from proxygp.tables.messages import counted, located
+from proxygp.tables.options import ReadOptions
+
+WHITESPACE = " "
+_DELIMITERS = ",;\t|"
+_ONE_COLUMN = "\x1f"  # stands in for the separator of a file that has none
+_SAMPLE_LINES = 300
+_SAMPLE_CHARACTERS = 100_000
+
+
+def split_text(text: str, options: ReadOptions) -> Grid:
+    limits.check_size(text.count("\n"), 1)
+    lines = text.removesuffix("\n").split("\n")
+    separator, skipped = options.separator, 0
+    if declared := re.fullmatch(r'"?sep=([^\w"])"?[,; ]*', lines[0], re.IGNORECASE):
+        separator, skipped = separator or declared[1], 1
+        del lines[0]
+    separator = separator or _detect_separator(_sample(lines), options.decimal)
+
+    grid = Grid([], [], separator)
+    spanning, widest = [], 0
+    for start, end, row in _records(lines, separator, skipped):
+        if len(row) > widest:
+            widest = len(row)
+            limits.check_size(0, widest)
+        if start % 1000 == 0:
+            limits.check_size(len(lines), len(row))
+        if end > start:
+            spanning.append(start)
+        grid.rows.append(row)
+        grid.lines.append(start)
+    if spanning:
+        grid.notes.append(
+            f"Quoted text runs over a line break in {counted(len(spanning), 'row')} "
+            f"({located('line', spanning)})."
+        )
+    return grid
+
+
+def _records(lines: list[str], separator: str, skipped: int) -> Iterator[tuple[int, int, Row]]:
+    """Each record with its first and last line number."""
+    # The added line makes a quote left open at the very end span lines like any other.
+    source = [_prepared(line, separator) for line in lines] + ["\n"]
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    done = 0
+    try:
+        for cells in reader:
+            if done == len(lines):
+                return
+            if reader.line_num > done + 1:
+                # Sloppy quoting is harmless within a line, but across lines it swallows rows.
+                record = source[done : reader.line_num]
+                list(csv.reader(record, delimiter=separator, skipinitialspace=True, strict=True))
+            if separator == WHITESPACE and cells[:1] == ["#"]:
+                cells[:2] = [" ".join(cells[:2])]
+            yield skipped + done + 1, skipped + reader.line_num, tuple(map(str.strip, cells))
+            done = reader.line_num
+    except csv.Error:
+        raise InputError(
+            f'Line {skipped + done + 1} opens a quote (") that is not properly closed, or has a '
+            f"cell of more than {csv.field_size_limit():,} characters. Correct that line."
+        ) from None
+
+
+def _prepared(line: str, separator: str) -> str:
+    if separator == WHITESPACE:
+        return " ".join(line.split()) + "\n"
+    return "\n" if line.isspace() else line + "\n"
+
+
+def _sample(lines: list[str]) -> list[str]:
+    sample, size = [], 0
+    for line in islice(filter(str.strip, lines), _SAMPLE_LINES):
+        sample.append(line[:_SAMPLE_CHARACTERS])
+        size += len(line)
+        if size > _SAMPLE_CHARACTERS and len(sample) >= 10:
+            break
+    return sample
+
+
+@dataclass
+class _Split:
+    """The sampled lines as one separator would cut them."""
+
+    separator: str
+    rows: list[list[str]]
+    width: int
+
+    @classmethod
+    def of(cls, sample: list[str], separator: str) -> "_Split":
+        rows = [
+            next(
+                csv.reader([_prepared(line, separator)], delimiter=separator, skipinitialspace=True)
+            )
+            for line in sample
+        ]
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        width = max(widths, key=lambda width: (widths[width], width), default=0)
+        return cls(separator, [[cell.strip() for cell in row] for row in rows], width)
+
+    @property
+    def regular(self) -> list[list[str]]:
+        return [row for row in self.rows if len(row) == self.width]
+
+    def score(self) -> float | None:
+        """High if rows come out equally long and cells come out clean; None if implausible."""
+        regular = self.regular
+        cells = [cell for row in regular for cell in row if cell not in MISSING_VALUE]
+        lone_values = sum(len(row) == 1 and is_value(row[0]) for row in self.rows)
+        if not cells or len(regular) <= lone_values:
+            return None
+        words = [cell for cell in cells if not is_value(cell)]
+        evenness = len(regular) / len(self.rows)
+        values = 1 - len(words) / len(cells)
+        unsplit = sum(any(mark in word for mark in _DELIMITERS) for word in words) / len(cells)
+        if self.separator != WHITESPACE:
+            return evenness + values - unsplit if values or evenness >= 0.5 else None
+        # Spaces also occur inside text, so they need more evidence and lose ties.
+        headed = values > 0 and any(not any(map(is_value, row)) for row in regular)
+        if evenness == 1 or values > 0.5 or headed:
+            return evenness + values - unsplit - 0.1
+        return None
+
+
+def _detect_separator(sample: list[str], decimal: str | None) -> str:
+    splits = [_Split.of(sample, separator) for separator in _DELIMITERS + WHITESPACE]
+    scored = [(score, split) for split in splits if (score := split.score()) is not None]
+    if not scored:
+        return _ONE_COLUMN
+    best = max(scored, key=lambda pair: pair[0])[1]
+    # One name above cells like "1,5" or "5 Jan 2024" heads a single column.
+    cut = [line for line, row in zip(sample, best.rows, strict=True) if len(row) > 1]
+    named = len(best.rows[0]) == 1 and not is_value(best.rows[0][0])
+    single = named or best.separator == decimal
+    if single and all(is_value(line.strip()) for line in cut):
+        return _ONE_COLUMN
+    return best.separator

@@ -1,0 +1,191 @@
+"""The recipe that turns a table's columns into a model's inputs or targets."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from proxygp.errors import InputError
+from proxygp.tables import limits
+from proxygp.tables.cells import MISSING
+from proxygp.tables.columns import KINDS, Column, NumberColumn
+from proxygp.tables.inference import category_column, infer_column
+from proxygp.tables.messages import counted, listed, located, quoted
+from proxygp.tables.numerals import read_numbers
+from proxygp.tables.options import ReadOptions, checked
+from proxygp.tables.table import Table
+
+_VERSION = 1
+
+
+@dataclass
+class Encoded:
+    values: np.ndarray  # float64 [rows, names], NaN where missing
+    complete: np.ndarray  # bool [rows]
+    notes: list[str]
+
+
+@dataclass
+class Encoding:
+    """Learned from the training table, stored with the model, and applied to later tables."""
+
+    parts: list[Column]
+    # Where the columns stood, and among how many, for matching a table without a header.
+    positions: list[int]
+    width: int
+    notes: list[str] = field(default_factory=list, compare=False)
+
+    @classmethod
+    def infer(
+        cls, table: Table, columns: Sequence[str], options: ReadOptions | None = None
+    ) -> "Encoding":
+        """Number, date or category for each column. Columns without any value are left out."""
+        options = checked(options)
+        declared = _declared_categories(table, options)
+        parts, notes = [], []
+        for name in _resolve(table, columns):
+            if _is_empty(table, name):
+                notes.append(f"Column {quoted(name)} has no values and is left out.")
+                continue
+            part, remarks = (
+                category_column(table, name, declared=True)
+                if name in declared
+                else infer_column(table, name, options)
+            )
+            parts.append(part)
+            notes += remarks
+        if not parts:
+            raise InputError(f"{table.source} has no input column with values in it.")
+        return cls._located(table, parts, notes)
+
+    @classmethod
+    def infer_targets(
+        cls, table: Table, columns: Sequence[str], options: ReadOptions | None = None
+    ) -> "Encoding":
+        options = checked(options)
+        names = _resolve(table, columns)
+        if not names:
+            raise InputError("No target column is given. Name one with target=COLUMN.")
+        for name in names:
+            if name in _declared_categories(table, options):
+                raise InputError(f"read.categories lists {quoted(name)}, but targets are numbers.")
+            values, _ = read_numbers(table, name, options.decimal, " Targets must be numbers.")
+            if np.isnan(values).all():
+                raise InputError(f"{table.source}: the target {quoted(name)} has no values.")
+        return cls._located(table, [NumberColumn(name) for name in names], [])
+
+    @classmethod
+    def numeric(cls, names: Sequence[str]) -> "Encoding":
+        return cls([NumberColumn(str(name)) for name in names], list(range(len(names))), len(names))
+
+    @classmethod
+    def _located(cls, table: Table, parts: list[Column], notes: list[str]) -> "Encoding":
+        names = table.names
+        return cls(parts, [names.index(part.name) for part in parts], len(names), notes)
+
+    @property
+    def columns(self) -> list[str]:
+        return [part.name for part in self.parts]
+
+    @property
+    def names(self) -> list[str]:
+        return [name for part in self.parts for name in part.names]
+
+    @property
+    def sources(self) -> list[str]:
+        """For each of `names`, the column that it comes from."""
+        return [part.name for part in self.parts for _ in part.names]
+
+    def encode(self, table: Table, options: ReadOptions | None = None) -> Encoded:
+        """Every row of the table, in order."""
+        options = checked(options)
+        if len(table) * len(self.names) > limits.ENCODED_VALUES:
+            raise InputError(
+                f"{table.source}: {len(table):,} rows of {len(self.names):,} encoded columns are "
+                f"more than {limits.ENCODED_VALUES:,} values, the limit. Use fewer rows, or "
+                "fewer categories with features=[...]."
+            )
+        sources, notes = self._match(table)
+        blocks, gappy = [], []
+        for part, source in zip(self.parts, sources, strict=True):
+            block, remarks = part.encode(table, source, options)
+            blocks.append(block)
+            notes += remarks
+            if np.isnan(block).any():
+                gappy.append(source)
+        values = np.hstack(blocks)
+        complete = np.asarray(~np.isnan(values).any(axis=1))
+        if lines := [table.lines[row] for row in np.flatnonzero(~complete)]:
+            notes.append(
+                f"Values of {listed(gappy)} are missing in {len(lines):,} of "
+                f"{counted(len(table), 'row')} ({located(table.unit, lines)})."
+            )
+        return Encoded(values, complete, notes)
+
+    def _match(self, table: Table) -> tuple[list[str], list[str]]:
+        """The table's name for each of `columns`, and a note if position had to decide."""
+        unnamed = self.columns == [str(position) for position in self.positions]
+        if table.has_header:
+            found = [name for column in self.columns if (name := table.named(column)) is not None]
+            if len(found) == len(self.columns):
+                _refuse_repeats(found)
+                return found, []
+            if found or not unnamed:
+                raise table.no_such_column(next(c for c in self.columns if table.named(c) is None))
+        names = table.names
+        if len(names) == self.width:
+            sources = [names[position] for position in self.positions]
+        elif len(names) == len(self.parts) and self.positions == sorted(self.positions):
+            sources = names
+        else:
+            raise InputError(
+                f"{table.source}: its {counted(len(names), 'column')} cannot be matched by "
+                f"position, since the training table had {self.width}, of which "
+                f"{listed(self.columns, 30)} are needed. Add a header with these names."
+            )
+        if sources == self.columns:
+            return sources, []
+        return sources, [f"By position, {listed(sources)} are taken as {listed(self.columns)}."]
+
+    def to_dict(self) -> dict[str, Any]:
+        columns = [
+            {"kind": part.kind, "position": position, **asdict(part)}
+            for part, position in zip(self.parts, self.positions, strict=True)
+        ]
+        return {"version": _VERSION, "width": self.width, "columns": columns}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Encoding":
+        try:
+            if stored["version"] > _VERSION:
+                raise InputError("The model's columns were saved by a newer proxygp. Upgrade it.")
+            entries = [dict(entry) for entry in stored["columns"]]
+            positions = [entry.pop("position") for entry in entries]
+            parts = [KINDS[entry.pop("kind")](**entry) for entry in entries]
+            return cls(parts, positions, stored["width"])
+        except (KeyError, TypeError) as error:
+            raise InputError("The model's record of its columns is damaged. Fit again.") from error
+
+
+def _resolve(table: Table, selectors: Sequence[str]) -> list[str]:
+    names = [table.find(selector) for selector in selectors]
+    _refuse_repeats(names)
+    return names
+
+
+def _refuse_repeats(names: list[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"Column {listed(repeated)} would be used twice. Name each column once.")
+
+
+def _declared_categories(table: Table, options: ReadOptions) -> set[str]:
+    try:
+        return {table.find(name) for name in options.categories or table.options.categories or []}
+    except InputError as error:
+        raise InputError(f"read.categories: {error}") from None
+
+
+def _is_empty(table: Table, name: str) -> bool:
+    return all(cell in MISSING for cell in table.cells[name])

@@ -1,0 +1,82 @@
+"""Deciding whether a column holds numbers, dates or categories."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from proxygp.errors import InputError
+from proxygp.tables import limits
+from proxygp.tables.cells import MISSING, MISSING_VALUE, is_number
+from proxygp.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, level_of
+from proxygp.tables.dates import is_date, read_dates
+from proxygp.tables.messages import counted, listed, quoted
+from proxygp.tables.numerals import read_numbers
+from proxygp.tables.options import ReadOptions
+from proxygp.tables.table import Table
+
+_SAMPLE = 2000
+_ALL_DISTINCT_ROWS = 10  # from this many rows on, text that never repeats is an identifier
+_MOSTLY_DISTINCT_LEVELS = 20
+
+
+def infer_column(table: Table, name: str, options: ReadOptions) -> tuple[Column, list[str]]:
+    """The column's kind, and notes on its conversion. A cell that does not fit is an error."""
+    present = [cell for cell in table.cells[name] if cell not in MISSING_VALUE]
+    # An odd step does not fall in with alternating rows.
+    sample = Counter(present[:: len(present) // _SAMPLE | 1])
+    date_format = options.date_format or table.options.date_format
+
+    def dated(cell: str) -> bool:
+        return is_date(cell, date_format)
+
+    # Dates such as 20240131 are numbers too, and count as dates only if all of them can be.
+    if _mostly(sample, dated) and all(dated(cell) for cell in sample if is_number(cell)):
+        return _date_column(table, name, date_format)
+    if _mostly(sample, is_number):
+        advice = " If the column holds categories, list it in read.categories."
+        read_numbers(table, name, options.decimal, advice)
+        return NumberColumn(name), []
+    if _mostly(sample, lambda cell: dated(cell) or is_number(cell)):
+        return _date_column(table, name, date_format)
+    return category_column(table, name, declared=False)
+
+
+def _mostly(sample: Counter[str], test: Callable[[str], bool]) -> bool:
+    """Whether half the cells pass, or most distinct ones, as when "<LOD" fills many rows."""
+    passed = [count for cell, count in sample.items() if test(cell)]
+    return bool(passed) and (2 * sum(passed) >= sample.total() or 2 * len(passed) > len(sample))
+
+
+def _date_column(table: Table, name: str, date_format: str | None) -> tuple[Column, list[str]]:
+    dates = read_dates(table, name, date_format)
+    column = DateColumn.spanning(name, dates.moments, dates.day_first)
+    return column, [
+        f"Column {quoted(name)} holds dates, which become {column.unit} since {column.origin}."
+    ]
+
+
+def category_column(table: Table, name: str, declared: bool) -> tuple[Column, list[str]]:
+    counts = Counter(cell for cell in table.cells[name] if cell not in MISSING)
+    levels, rows = sorted({level_of(cell) for cell in counts}), counts.total()
+    identifies_rows = len(levels) == rows >= _ALL_DISTINCT_ROWS or (
+        len(levels) > max(_MOSTLY_DISTINCT_LEVELS, rows / 2)
+    )
+    too_many = len(levels) > limits.CATEGORIES
+    if too_many or (identifies_rows and not declared):
+        reason, other_fix = "so it looks like an identifier", ", or list it in read.categories"
+        if too_many:
+            reason, other_fix = f"more than the limit of {limits.CATEGORIES} categories", ""
+        raise InputError(
+            f"{table.source}: column {quoted(name)} has {len(levels):,} different values in "
+            f"{rows:,} rows ({listed(levels, 3)}), {reason}. Leave it out by naming the inputs "
+            f"with features=[...]{other_fix}. If it holds dates, set read.date_format."
+        )
+    notes = [
+        f"Column {quoted(name)} holds categories, which become "
+        f"{counted(len(levels), 'indicator')}: {listed(levels)}."
+    ]
+    spellings = Counter(level.casefold() for level in levels)
+    if alike := [level for level in levels if spellings[level.casefold()] > 1]:
+        notes.append(
+            f"Column {quoted(name)}: {listed(alike)} differ only in case, and are kept apart."
+        )
+    return CategoryColumn(name, levels), notes

@@ -1,0 +1,206 @@
+"""Where a table starts and ends among titles, units and footers.
+
+The evidence is the columns that hold numbers or dates: data has values in them, and a
+header has words.
+"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from proxygp.errors import InputError
+from proxygp.tables.cells import MISSING_VALUE, is_value, is_word
+from proxygp.tables.grid import Grid, Row
+from proxygp.tables.messages import quoted
+
+_SAMPLE_CELLS = 50_000
+_MARGIN = 100  # how far titles and footers may reach into the file, in rows
+
+_REMARK = re.compile(r"#(\s|$)|```|[^\W\d][^:]{0,40}:(\s|$)")
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
+_STATISTIC = re.compile(r"(average|avg|mean|median|min|max|std|count)\W*", re.IGNORECASE)
+_BRACKETED = re.compile(r"\(.*\)|\[.*\]")
+
+
+@dataclass
+class Layout:
+    """Indices into a grid's non-empty rows. The data is `rows[start:stop]`."""
+
+    header: int | None
+    start: int
+    stop: int
+    width: int  # the usual number of cells in a row
+
+
+def find_layout(grid: Grid, empty_lines: set[int], header: bool | None) -> Layout:
+    """Lay out a grid from which the rows at `empty_lines` have been removed."""
+    survey = _Survey(grid, empty_lines)
+    position = None if header is False else survey.find_header(required=bool(header))
+    if position is None:
+        start = survey.first_data_row(words_allowed=header is False)
+    else:
+        start = position + 1 + survey.is_units_row(position + 1)
+    return Layout(position, start, survey.end_of_data(start), survey.width)
+
+
+def _filled(row: Row) -> list[str]:
+    return [cell for cell in row if cell]
+
+
+class _Survey:
+    """What the top of a file says about its columns, and so about any one row."""
+
+    def __init__(self, grid: Grid, empty_lines: set[int]) -> None:
+        self.grid, self.rows, self.empty_lines = grid, grid.rows, empty_lines
+        sample = self.rows[: 3 * _MARGIN]
+        # Rows with values decide the width, so that titles cannot outvote a short table.
+        lengths = Counter(
+            len(row) for row in sample if not self._is_remark(row) and any(map(is_value, row))
+        ) or Counter(map(len, sample))
+        self.width = max(lengths, key=lambda length: (lengths[length], length))
+        regular = [row for row in sample if len(row) == self.width]
+        columns = list(zip(*regular[-(_SAMPLE_CELLS // self.width) :], strict=True))
+        self.used = sum(map(any, columns))
+        self.typed = [
+            index
+            for index, cells in enumerate(columns)
+            if 2 * sum(map(is_value, cells)) >= max(1, sum(map(is_word, cells)))
+        ]
+
+    def find_header(self, required: bool) -> int | None:
+        best, best_size, widest_data, mixed = None, 0, 0, None
+        for index, row in enumerate(self.rows[:_MARGIN]):
+            values, words = self._evidence(row)
+            if self._is_remark(row) or not self._spans_table(row):
+                continue
+            if not self.typed or (best is None and self._counts_columns(index)):
+                return index
+            if words > values:
+                # Group names repeat or leave gaps, so the names proper are the most varied.
+                size = len(set(_filled(row)))
+                preferred = size > best_size or (size == best_size and self._follows_gap(index))
+                if preferred and len(_filled(row)) > widest_data:
+                    best, best_size = index, size
+            elif words:
+                mixed = index if mixed is None and not widest_data else mixed
+            elif values:
+                widest_data = max(widest_data, len(_filled(row)))
+                if widest_data >= max(best_size, self.used * (best is None)):
+                    break
+        if best is not None:
+            return best
+        return self._unusual_header(mixed, required)
+
+    def _unusual_header(self, mixed: int | None, required: bool) -> int | None:
+        """A header that is commented out, punctuated like a remark, or partly numbers."""
+        if mixed is not None and not required:
+            raise InputError(
+                f"{self.grid.unit.capitalize()} {self.grid.lines[mixed]} mixes words and numbers "
+                f"({quoted(', '.join(self.rows[mixed]))}), so it may be the header or data with "
+                "a stray word. Set read.header=true if it names the columns, or correct it."
+            )
+        start = self.first_data_row(words_allowed=True)
+        if start > 0 and len(above := self.rows[start - 1]) == self.width:
+            values, words = self._evidence(above)
+            commented = above[0].startswith("#") and ":" in above[0]
+            if self._spans_table(above) and not commented and words > values:
+                return start - 1
+        return start if required else None
+
+    def first_data_row(self, words_allowed: bool) -> int:
+        for index, row in enumerate(self.rows[:_MARGIN]):
+            label = _filled(row)[0]
+            if self._is_remark(row):
+                continue
+            if not is_word(label) and not self._evidence(row)[1]:
+                return index
+            full = len(row) == self.width and self._spans_table(row)
+            if full and (words_allowed or not self._evidence(row)[1]):
+                return index
+        return 0
+
+    def is_units_row(self, index: int) -> bool:
+        if index + 1 >= len(self.rows) or not self.typed:
+            return False
+        row = self.rows[index]
+        cells = _filled(row)
+        if any(map(is_value, cells)):
+            return False
+        if all(_BRACKETED.fullmatch(cell) or cell == "-" for cell in cells):
+            return len(cells) > 1 or cells != ["-"]
+        # A lone word could be a stray one, and a familiar category marks a row of data.
+        below = self.rows[index + 1 : index + _MARGIN]
+        familiar = any(a == b and is_word(a) for other in below for a, b in zip(row, other))  # noqa: B905
+        dashes = row.count("-")
+        words = self._evidence(row)[1]
+        return words > 0 and words + dashes > 1 and not familiar
+
+    def end_of_data(self, start: int) -> int:
+        stop = len(self.rows)
+        floor = max(start + 1, stop - _MARGIN)
+        while stop > floor and self._is_footer(stop - 1, detached=True):
+            stop -= 1
+        # Those rows could all be footer. It begins at the first that plainly is.
+        while stop < len(self.rows) and not self._is_footer(stop, self._follows_gap(stop)):
+            stop += 1
+        return stop
+
+    def _is_footer(self, index: int, detached: bool) -> bool:
+        row = self.rows[index]
+        cells = _filled(row)
+        label, column = cells[0], row.index(cells[0])
+        if not is_word(label) or (not self.typed and self.width == 1):
+            return False
+        out_of_place = column in self.typed
+        if not out_of_place and self._starts_known_cell(label, column, index):
+            return False
+        if _TOTAL.fullmatch(label) or (out_of_place and _STATISTIC.fullmatch(label)):
+            return True
+        values, words = self._evidence(row)
+        if self._is_remark(row):
+            return True
+        if len(row) == self.width and len(cells) > 1:
+            return detached and words > values
+        if out_of_place and self.width > 1:
+            return not label[0].isdigit() and (len(row) != self.width or not values)
+        return words >= values and (detached or len(" ".join(cells).split()) >= 3 + values)
+
+    def _starts_known_cell(self, label: str, column: int, index: int) -> bool:
+        """Whether the label is one of its column's categories, perhaps cut short."""
+        earlier = self.rows[max(0, index - 10 * _MARGIN) : index]
+        return any(
+            len(row) == self.width > column
+            and row[column].startswith(label)
+            and not _TOTAL.fullmatch(row[column])
+            for row in earlier
+        )
+
+    def _evidence(self, row: Row) -> tuple[int, int]:
+        """How many values and how many words the row has where values are expected."""
+        cells = [row[index] for index in self.typed if index < len(row)]
+        values = sum(map(is_value, cells))
+        return values, sum(cell not in MISSING_VALUE for cell in cells) - values
+
+    def _is_remark(self, row: Row) -> bool:
+        cells = _filled(row)
+        if not _REMARK.match(cells[0]) or (cells[0] == "#" and len(cells) > 1):
+            return False
+        # "Batch: A" followed by values is a category in a row of data.
+        return cells[0].endswith(":") or cells[0][0] == "#" or not any(map(is_value, cells[1:]))
+
+    def _spans_table(self, row: Row) -> bool:
+        # Every word of a title is a cell when spaces separate, so there the count must agree.
+        if self.grid.separator == " " and len(row) != self.width:
+            return False
+        # pandas leaves its index column unnamed.
+        return len(_filled(row)) >= min(2, self.used - (not row[0] and len(row) == self.used))
+
+    def _counts_columns(self, index: int) -> bool:
+        """Whether the row is 0, 1, 2, ..., which pandas writes above an array of floats."""
+        cells = _filled(self.rows[index])
+        counting = len(cells) >= 3 and cells == [str(number) for number in range(len(cells))]
+        below = self.rows[index + 1 : index + 2]
+        return counting and any("." in cell for row in below for cell in row)
+
+    def _follows_gap(self, index: int) -> bool:
+        return self.grid.lines[index] - 1 in self.empty_lines

@@ -1,0 +1,20 @@
+"""Size limits, which keep a mistaken file from exhausting memory. See docs/table-files.md."""
+
+from proxygp.errors import InputError
+
+FILE_BYTES = 256 * 2**20
+UNPACKED_BYTES = 512 * 2**20
+ROWS = 2_000_000
+COLUMNS = 2_000
+CELLS = 25_000_000
+CATEGORIES = 100
+ENCODED_VALUES = 100_000_000
+
+
+def check_size(rows: int, columns: int) -> None:
+    if rows > ROWS:
+        raise InputError(f"More than {ROWS:,} rows, the limit. Use a sample of the rows.")
+    if columns > COLUMNS:
+        raise InputError(f"More than {COLUMNS:,} columns, the limit. Keep only those you need.")
+    if rows * columns > CELLS:
+        raise InputError(f"More than {CELLS:,} cells, the limit. Use fewer rows or columns.")

@@ -1,0 +1,78 @@
+"""A table and its results as standard CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from proxygp.errors import InputError
+from proxygp.tables.cells import MISSING_VALUE, PLAIN_NUMBER
+from proxygp.tables.numerals import read_numbers
+from proxygp.tables.table import Table
+
+# A spreadsheet set to another separator starts new cells at semicolons, tabs and line breaks.
+_FORMULA_START = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "\xa0]*[=+\-@＝＋－＠])|^(?=\s)""")
+
+
+def safe_text(text: str) -> str:
+    """The text with an apostrophe wherever a formula could start. Numbers are unchanged."""
+    return text if PLAIN_NUMBER.fullmatch(text) else _FORMULA_START.sub("'", text)
+
+
+def render_csv(
+    table: Table, added: Mapping[str, np.ndarray], rows: Sequence[int] | None = None
+) -> str:
+    """The table's `rows` (by default all), followed by one `added` value for each."""
+    chosen = range(len(table)) if rows is None else rows
+    columns = [_input_cells(table, name, chosen) for name in table.names]
+    for name, values in added.items():
+        if np.shape(values) != (len(chosen),):
+            raise ValueError(f"{name} has shape {np.shape(values)} for {len(chosen)} rows")
+        columns.append([_result_cell(value) for value in np.asarray(values)])
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(map(safe_text, [*_input_names(table.names, list(added)), *added]))
+    writer.writerows(zip(*columns, strict=True))
+    return output.getvalue()
+
+
+def _input_names(names: list[str], added: list[str]) -> list[str]:
+    """Inputs give way in a clash, since scripts look for results under their usual names."""
+    taken, result = {*names, *added}, []
+    for name in names:
+        if name in added:
+            while name in taken:
+                name += "_input"
+            taken.add(name)
+        result.append(name)
+    return result
+
+
+def _input_cells(table: Table, name: str, rows: Sequence[int]) -> list[str]:
+    cells = table.cells[name]
+    try:
+        values = read_numbers(table, name, None)[0]
+    except InputError:
+        values = None
+    if values is None or np.isnan(values).all():
+        return [safe_text(cells[row]) for row in rows]
+    numbers = values.tolist()
+    return [_number_cell(cells[row], numbers[row]) for row in rows]
+
+
+def _number_cell(cell: str, value: float) -> str:
+    if cell in MISSING_VALUE:
+        return ""
+    # The original spelling keeps leading zeros and identifiers too long for a float.
+    if PLAIN_NUMBER.fullmatch(cell) and float(cell) == value:
+        return str(cell)
+    return repr(value).removesuffix(".0")
+
+
+def _result_cell(value: object) -> str:
+    if isinstance(value, float | np.floating) and math.isnan(value):
+        return ""
+    return safe_text(str(value))
