@@ -1,0 +1,1 @@
+"""Run files, W&B, plots and the thesis's figures."""

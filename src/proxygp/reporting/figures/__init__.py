@@ -1,0 +1,1 @@
+"""The thesis's figures, each computed from scratch."""

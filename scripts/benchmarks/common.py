@@ -1,0 +1,63 @@
+"""What the benchmarks share: result files that resume, and a process to measure memory in."""
+
+import argparse
+import csv
+import multiprocessing
+import resource
+import sys
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def parser(description: str | None, name: str) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(description=description)
+    result.add_argument(
+        "--output",
+        type=Path,
+        default=ROOT / "outputs" / "benchmarks" / f"{name}.csv",
+        help="measurements already in this file are not repeated",
+    )
+    return result
+
+
+class Results:
+    """A CSV file that gains a row per measurement, so that a stopped benchmark resumes."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+    def table(self) -> pd.DataFrame:
+        return pd.read_csv(self.path) if self.path.exists() else pd.DataFrame()
+
+    def has(self, **key: Any) -> bool:
+        table = self.table()
+        return len(table) > 0 and bool((table[list(key)] == pd.Series(key)).all(axis=1).any())
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        rounded = {k: float(f"{v:.5g}") if isinstance(v, float) else v for k, v in row.items()}
+        new = not self.path.exists()
+        with self.path.open("a", newline="") as file:
+            writer = csv.DictWriter(file, list(row), lineterminator="\n")
+            if new:
+                writer.writeheader()
+            writer.writerow(rounded)
+        print(rounded, flush=True)
+
+
+def with_peak_memory(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """Call `function` in a fresh process. Returns its result and that process's peak, in MB."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_measured, function, arguments).result()
+
+
+def _measured(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, float]:
+    result = function(*arguments)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
