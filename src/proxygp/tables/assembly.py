@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from proxygp.errors import InputError
-from proxygp.tables.cells import tidy
-from proxygp.tables.grid import Grid, Row
+from proxygp.tables.cells import is_value, tidy
+from proxygp.tables.grid import WHITESPACE, Grid, Row
 from proxygp.tables.layout import Layout, find_layout
 from proxygp.tables.messages import counted, listed, located, quoted
 from proxygp.tables.options import ReadOptions
@@ -32,8 +32,10 @@ def assemble(source: str, raw: Grid, options: ReadOptions) -> Table:
             "If that is data, set read.header=false."
         )
     _note_margins(grid, layout)
+    if options.header is None:
+        _note_header(grid, layout)
     columns = _columns(grid, rows, lines, header, layout.width)
-    named = _name_columns(columns, header, grid.notes)
+    named = _name_columns(grid, columns, header)
 
     top = lines[0] if layout.header is None else grid.lines[layout.start - 1]
     # With one column, a blank line is how a missing value is written; pandas writes "".
@@ -76,11 +78,25 @@ def _note_margins(grid: Grid, layout: Layout) -> None:
             where = located(grid.unit, [grid.lines[index] for index in indices])
             texts = [" ".join(filter(None, grid.rows[index])) for index in indices]
             grid.notes.append(f"Skipped {where} {place}: {listed(texts, 3)}.")
+
+
+def _note_header(grid: Grid, layout: Layout) -> None:
+    """Where the choice of header could be wrong, say how to overrule it."""
+    first = f"{grid.unit} {grid.lines[layout.start]}"
     if layout.header is None:
-        grid.notes.append(
-            f"There is no header, so columns are named by position, from 0. If {grid.unit} "
-            f"{grid.lines[layout.start]} names them, set read.header=true."
-        )
+        fix = f"If {first} names them, set read.header=true."
+        if layout.start and grid.separator == WHITESPACE:
+            fix += (
+                f" If line {grid.lines[layout.start - 1]} does, give it exactly "
+                f"{counted(layout.width, 'name')}, with quotes around any that contain spaces."
+            )
+        grid.notes.append(f"There is no header, so columns are named by position, from 0. {fix}")
+        return
+    taken = f"{grid.unit.capitalize()} {grid.lines[layout.header]} is taken as the header."
+    if layout.start > layout.header + 1:
+        grid.notes.append(f"{taken} If the names are below it, delete it.")
+    elif all(map(is_value, filter(None, grid.rows[layout.header]))):
+        grid.notes.append(f"{taken} If it is data, set read.header=false.")
 
 
 def _columns(
@@ -119,21 +135,25 @@ def _uneven_row(grid: Grid, row: Row, line: int, expected: int, headed: bool) ->
 
 
 def _name_columns(
-    columns: list[Sequence[str]], header: Row | None, notes: list[str]
+    grid: Grid, columns: list[Sequence[str]], header: Row | None
 ) -> dict[str, Sequence[str]]:
     filled = [index for index, cells in enumerate(columns) if any(cells)]
     if header is None:
-        # Position is such a column's only identity, so empty ones in between keep their place.
-        kept = list(range(filled[0], filled[-1] + 1))
+        # Position is such a column's only identity, so empty ones keep their place, except
+        # for the margin of a worksheet.
+        kept = list(range(filled[0] if grid.separator is None else 0, filled[-1] + 1))
         names = [str(position) for position in range(len(kept))]
     else:
         given = [tidy(name) for name in (header[0].removeprefix("# "), *header[1:])]
         kept = sorted({*filled, *(index for index, name in enumerate(given) if name)})
         names = [given[index] or f"unnamed_{position}" for position, index in enumerate(kept)]
         if invented := [name for name, index in zip(names, kept, strict=True) if not given[index]]:
-            notes.append(f"Columns with values but no name are called {listed(invented)}.")
+            grid.notes.append(
+                f"Columns with values but no name are called {listed(invented)}. If one only "
+                "numbers the rows, leave it out of the inputs."
+            )
     if dropped := len(columns) - len(kept):
-        notes.append(f"Skipped {counted(dropped, 'column')} with neither name nor values.")
+        grid.notes.append(f"Skipped {counted(dropped, 'column')} with neither name nor values.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
             f"The header repeats {listed(repeated)}. Give each column its own name, or set "

@@ -24,7 +24,10 @@ DIGITS = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
 _SYMBOLS = "%$€£¥₹"
 _INFINITY = re.compile(r"inf|infinity|∞", re.IGNORECASE)
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
 _YEAR = r"[12]\d{3}"
 DATE = re.compile(
     rf"""(?P<day>

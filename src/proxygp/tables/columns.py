@@ -4,13 +4,13 @@ Their fields are stored in model files: never rename one, and give a new one a d
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from proxygp.tables.cells import MISSING, tidy
-from proxygp.tables.dates import read_dates
+from proxygp.tables.dates import Dates, fits_format, read_dates
 from proxygp.tables.messages import counted, listed, located, quoted
 from proxygp.tables.numerals import read_numbers
 from proxygp.tables.options import ReadOptions
@@ -24,14 +24,15 @@ Block = tuple[np.ndarray, list[str]]
 class NumberColumn:
     kind: ClassVar[str] = "number"
     name: str
+    decimal: str = "."  # the training data's mark, for a later file that leaves it open
 
     @property
     def names(self) -> list[str]:
         return [self.name]
 
     def encode(self, table: Table, source: str, options: ReadOptions) -> Block:
-        values, notes = read_numbers(table, source, options.decimal)
-        return values[:, None], notes
+        numbers = read_numbers(table, source, options.decimal, self.decimal)
+        return numbers.values[:, None], numbers.notes
 
 
 @dataclass
@@ -43,21 +44,23 @@ class DateColumn:
     unit: str  # "months", "days" or "hours"
     origin: str  # ISO 8601
     day_of_month: int = 1  # where whole months fall; 31 stands for each month's last day
+    # How the training data was written, for a later file that leaves it open.
     day_first: bool | None = None
+    date_format: str | None = None
 
     @classmethod
-    def spanning(cls, name: str, moments: np.ndarray, day_first: bool | None) -> "DateColumn":
-        """The column with the coarsest unit in which these moments are whole or nearly so."""
-        moments = np.unique(moments[~np.isnat(moments)])
+    def spanning(cls, name: str, dates: Dates, date_format: str | None) -> "DateColumn":
+        """The column with the coarsest unit in which these dates are whole, or else hours."""
+        moments = np.unique(dates.moments[~np.isnat(dates.moments)])
         days, months = moments.astype("M8[D]"), moments.astype("M8[M]")
-        origin = str(days[0])
+        column = cls(name, "days", str(days[0]), 1, dates.day_first, date_format)
         if (moments != days).any():
-            return cls(name, "hours", origin, day_first=day_first)
+            return replace(column, unit="hours")
         latest = int((days - months).astype(int).max()) + 1
         for day in (1, 31, latest):
             if len(days) > 1 and (days == _day_in(months, day)).all():
-                return cls(name, "months", origin, day, day_first)
-        return cls(name, "days", origin, day_first=day_first)
+                return replace(column, unit="months", day_of_month=day)
+        return column
 
     @property
     def names(self) -> list[str]:
@@ -65,6 +68,8 @@ class DateColumn:
 
     def encode(self, table: Table, source: str, options: ReadOptions) -> Block:
         date_format = options.date_format or table.options.date_format
+        if not date_format and self.date_format and fits_format(table, source, self.date_format):
+            date_format = self.date_format
         dates = read_dates(table, source, date_format, self.day_first)
         origin = np.datetime64(self.origin)
         days = (dates.moments - origin) / np.timedelta64(1, "D")
@@ -101,7 +106,7 @@ class CategoryColumn:
         codes = np.array([codes_by_cell[cell] for cell in cells])
         values = (codes[:, None] == np.arange(len(self.levels))).astype(np.float64)
         values[codes < 0] = np.nan
-        unseen = [row for row in np.flatnonzero(codes < 0) if cells[row] not in MISSING]
+        unseen = [row for row in np.flatnonzero(codes < 0).tolist() if cells[row] not in MISSING]
         if not unseen:
             return values, []
         labels = list(dict.fromkeys(cells[row] for row in unseen))

@@ -37,6 +37,11 @@ def is_date(cell: str, date_format: str | None) -> bool:
     return date_format is not None and _strptime(cell, (date_format,)) is not None
 
 
+def fits_format(table: Table, name: str, date_format: str) -> bool:
+    cells = set(table.cells[name]) - MISSING_VALUE
+    return all(_with_format(cell, date_format) for cell in cells)
+
+
 def read_dates(
     table: Table, name: str, date_format: str | None, usual_day_first: bool | None = None
 ) -> Dates:
@@ -51,15 +56,15 @@ def read_dates(
     elif any(known.values()) and (order := re.match(r"%([dm])\W%[dm]", date_format)):
         day_first = order[1] == "d"
 
-    formats = _UNAMBIGUOUS
-    if date_format is None and day_first is not None:
-        formats += _DAY_FIRST if day_first else _MONTH_FIRST
+    formats: tuple[str, ...] = _UNAMBIGUOUS
+    if date_format is None:
+        formats += _MONTH_FIRST if day_first is False else _DAY_FIRST
     for cell in distinct:
         known[cell] = known.get(cell) or _moment(cell, formats)
         if known[cell] is None:
             raise table.bad_cell(name, cells.index(cell), _why_unreadable(cell, date_format))
     moments = np.array([known.get(cell) for cell in cells], dtype="datetime64[us]")
-    if distinct and not re.match(r"\d{4}-", example := distinct[0]):
+    if distinct and not re.match(r"\d{4}-\d", example := distinct[0]):
         reading = str(known[example]).removesuffix(" 00:00:00")
         notes.append(f"Column {quoted(name)}: dates like {quoted(example)} are read as {reading}.")
     return Dates(moments, day_first, notes)
@@ -80,12 +85,10 @@ def _day_first(
     table: Table, name: str, distinct: list[str], usual: bool | None, notes: list[str]
 ) -> bool | None:
     cells = [cell for cell in distinct if _EITHER_ORDER.match(cell)]
-    if not cells:
-        return None
     by_day = [_moment(cell, _DAY_FIRST) for cell in cells]
     by_month = [_moment(cell, _MONTH_FIRST) for cell in cells]
     if by_day == by_month:
-        return True if usual is None else usual
+        return None
     if None in by_day or None in by_month:
         return by_day.count(None) <= by_month.count(None)
     if _EITHER_ORDER.findall(cells[0])[0] == ".":  # nobody writes the month first with dots

@@ -5,16 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from proxygp.errors import InputError
 from proxygp.tables import limits
-from proxygp.tables.cells import MISSING_VALUE, is_value
-from proxygp.tables.grid import Grid, Row
+from proxygp.tables.cells import DATE, MISSING_VALUE, is_value
+from proxygp.tables.grid import WHITESPACE, Grid, Row
 from proxygp.tables.messages import counted, located
 from proxygp.tables.options import ReadOptions
 
-WHITESPACE = " "
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\x1f"  # stands in for the separator of a file that has none
 _SAMPLE_LINES = 300
@@ -22,8 +21,13 @@ _SAMPLE_CHARACTERS = 100_000
 
 
 def split_text(text: str, options: ReadOptions) -> Grid:
-    limits.check_size(text.count("\n"), 1)
+    limits.check_size(rows=text.count("\n"))
     lines = text.removesuffix("\n").split("\n")
+    if max(map(len, lines)) > limits.LINE_CHARACTERS:
+        raise InputError(
+            f"A line has more than {limits.LINE_CHARACTERS:,} characters, the limit. "
+            "Save the table with one row on each line."
+        )
     separator, skipped = options.separator, 0
     if declared := re.fullmatch(r'"?sep=([^\w"])"?[,; ]*', lines[0], re.IGNORECASE):
         separator, skipped = separator or declared[1], 1
@@ -31,13 +35,11 @@ def split_text(text: str, options: ReadOptions) -> Grid:
     separator = separator or _detect_separator(_sample(lines), options.decimal)
 
     grid = Grid([], [], separator)
-    spanning, widest = [], 0
+    spanning, cells = [], 0
     for start, end, row in _records(lines, separator, skipped):
-        if len(row) > widest:
-            widest = len(row)
-            limits.check_size(0, widest)
-        if start % 1000 == 0:
-            limits.check_size(len(lines), len(row))
+        cells += len(row)
+        # Once titles no longer sway the average, the rows so far foretell the total.
+        limits.check_size(columns=len(row), cells=cells * len(lines) // max(end, 1000))
         if end > start:
             spanning.append(start)
         grid.rows.append(row)
@@ -53,7 +55,7 @@ def split_text(text: str, options: ReadOptions) -> Grid:
 def _records(lines: list[str], separator: str, skipped: int) -> Iterator[tuple[int, int, Row]]:
     """Each record with its first and last line number."""
     # The added line makes a quote left open at the very end span lines like any other.
-    source = [_prepared(line, separator) for line in lines] + ["\n"]
+    source = chain((_prepared(line, separator) for line in lines), ["\n"])
     reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
     done = 0
     try:
@@ -62,7 +64,7 @@ def _records(lines: list[str], separator: str, skipped: int) -> Iterator[tuple[i
                 return
             if reader.line_num > done + 1:
                 # Sloppy quoting is harmless within a line, but across lines it swallows rows.
-                record = source[done : reader.line_num]
+                record = [_prepared(line, separator) for line in lines[done : reader.line_num]]
                 list(csv.reader(record, delimiter=separator, skipinitialspace=True, strict=True))
             if separator == WHITESPACE and cells[:1] == ["#"]:
                 cells[:2] = [" ".join(cells[:2])]
@@ -129,19 +131,21 @@ class _Split:
         if self.separator != WHITESPACE:
             return evenness + values - unsplit if values or evenness >= 0.5 else None
         # Spaces also occur inside text, so they need more evidence and lose ties.
-        headed = values > 0 and any(not any(map(is_value, row)) for row in regular)
-        if evenness == 1 or values > 0.5 or headed:
+        headed = any(not any(map(is_value, row)) for row in regular)
+        if values > 0.5 or (values > 0 and (evenness == 1 or headed)):
             return evenness + values - unsplit - 0.1
         return None
 
 
 def _detect_separator(sample: list[str], decimal: str | None) -> str:
+    if len(sample) > 1 and all(DATE.fullmatch(line.strip()) for line in sample[1:]):
+        return _ONE_COLUMN  # the spaces and commas are the dates' own
     splits = [_Split.of(sample, separator) for separator in _DELIMITERS + WHITESPACE]
     scored = [(score, split) for split in splits if (score := split.score()) is not None]
     if not scored:
         return _ONE_COLUMN
     best = max(scored, key=lambda pair: pair[0])[1]
-    # One name above cells like "1,5" or "5 Jan 2024" heads a single column.
+    # One name above cells like "1,5" or "1 234" heads a single column.
     cut = [line for line, row in zip(sample, best.rows, strict=True) if len(row) > 1]
     named = len(best.rows[0]) == 1 and not is_value(best.rows[0][0])
     single = named or best.separator == decimal

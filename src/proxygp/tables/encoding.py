@@ -68,16 +68,20 @@ class Encoding:
         names = _resolve(table, columns)
         if not names:
             raise InputError("No target column is given. Name one with target=COLUMN.")
+        declared = _declared_categories(table, options)
+        parts: list[Column] = []
         for name in names:
-            if name in _declared_categories(table, options):
+            if name in declared:
                 raise InputError(f"read.categories lists {quoted(name)}, but targets are numbers.")
-            values, _ = read_numbers(table, name, options.decimal, " Targets must be numbers.")
-            if np.isnan(values).all():
+            numbers = read_numbers(table, name, options.decimal, advice=" Targets must be numbers.")
+            if np.isnan(numbers.values).all():
                 raise InputError(f"{table.source}: the target {quoted(name)} has no values.")
-        return cls._located(table, [NumberColumn(name) for name in names], [])
+            parts.append(NumberColumn(name, numbers.decimal))
+        return cls._located(table, parts, [])
 
     @classmethod
     def numeric(cls, names: Sequence[str]) -> "Encoding":
+        """For a model fitted on arrays, whose columns are numbers in this order."""
         return cls([NumberColumn(str(name)) for name in names], list(range(len(names))), len(names))
 
     @classmethod
@@ -150,6 +154,7 @@ class Encoding:
         return sources, [f"By position, {listed(sources)} are taken as {listed(self.columns)}."]
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain data, which every later release must be able to read."""
         columns = [
             {"kind": part.kind, "position": position, **asdict(part)}
             for part, position in zip(self.parts, self.positions, strict=True)
@@ -165,7 +170,9 @@ class Encoding:
             positions = [entry.pop("position") for entry in entries]
             parts = [KINDS[entry.pop("kind")](**entry) for entry in entries]
             return cls(parts, positions, stored["width"])
-        except (KeyError, TypeError) as error:
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
             raise InputError("The model's record of its columns is damaged. Fit again.") from error
 
 

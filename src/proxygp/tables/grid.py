@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 Row = tuple[str, ...]
+WHITESPACE = " "  # as a separator, any run of spaces and tabs
 
 
 class StoredNumber(str):

@@ -33,8 +33,8 @@ def infer_column(table: Table, name: str, options: ReadOptions) -> tuple[Column,
         return _date_column(table, name, date_format)
     if _mostly(sample, is_number):
         advice = " If the column holds categories, list it in read.categories."
-        read_numbers(table, name, options.decimal, advice)
-        return NumberColumn(name), []
+        numbers = read_numbers(table, name, options.decimal, advice=advice)
+        return NumberColumn(name, numbers.decimal), []
     if _mostly(sample, lambda cell: dated(cell) or is_number(cell)):
         return _date_column(table, name, date_format)
     return category_column(table, name, declared=False)
@@ -48,7 +48,7 @@ def _mostly(sample: Counter[str], test: Callable[[str], bool]) -> bool:
 
 def _date_column(table: Table, name: str, date_format: str | None) -> tuple[Column, list[str]]:
     dates = read_dates(table, name, date_format)
-    column = DateColumn.spanning(name, dates.moments, dates.day_first)
+    column = DateColumn.spanning(name, dates, date_format)
     return column, [
         f"Column {quoted(name)} holds dates, which become {column.unit} since {column.origin}."
     ]
@@ -68,7 +68,8 @@ def category_column(table: Table, name: str, declared: bool) -> tuple[Column, li
         raise InputError(
             f"{table.source}: column {quoted(name)} has {len(levels):,} different values in "
             f"{rows:,} rows ({listed(levels, 3)}), {reason}. Leave it out by naming the inputs "
-            f"with features=[...]{other_fix}. If it holds dates, set read.date_format."
+            f"with features=[...]{other_fix}. If it holds dates, set read.date_format; if "
+            "numbers with a unit, move the unit to the header."
         )
     notes = [
         f"Column {quoted(name)} holds categories, which become "

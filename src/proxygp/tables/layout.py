@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from proxygp.errors import InputError
 from proxygp.tables.cells import MISSING_VALUE, is_value, is_word
-from proxygp.tables.grid import Grid, Row
+from proxygp.tables.grid import WHITESPACE, Grid, Row
 from proxygp.tables.messages import quoted
 
 _SAMPLE_CELLS = 50_000
@@ -138,14 +138,14 @@ class _Survey:
     def end_of_data(self, start: int) -> int:
         stop = len(self.rows)
         floor = max(start + 1, stop - _MARGIN)
-        while stop > floor and self._is_footer(stop - 1, detached=True):
+        while stop > floor and self._is_footer(stop - 1, start, detached=True):
             stop -= 1
         # Those rows could all be footer. It begins at the first that plainly is.
-        while stop < len(self.rows) and not self._is_footer(stop, self._follows_gap(stop)):
+        while stop < len(self.rows) and not self._is_footer(stop, start, self._follows_gap(stop)):
             stop += 1
         return stop
 
-    def _is_footer(self, index: int, detached: bool) -> bool:
+    def _is_footer(self, index: int, start: int, detached: bool) -> bool:
         row = self.rows[index]
         cells = _filled(row)
         label, column = cells[0], row.index(cells[0])
@@ -157,10 +157,15 @@ class _Survey:
         if _TOTAL.fullmatch(label) or (out_of_place and _STATISTIC.fullmatch(label)):
             return True
         values, words = self._evidence(row)
-        if self._is_remark(row):
+        if self._is_remark(row) or (detached and out_of_place and _REMARK.match(label)):
             return True
         if len(row) == self.width and len(cells) > 1:
             return detached and words > values
+        first = _filled(self.rows[start])
+        if len(row) == self.width and not out_of_place and len(first) == 1:
+            return False  # rows of data have nothing but a label either
+        if not detached and column > self.rows[start].index(first[0]):
+            return False  # footers start at the left, so this is a stray word
         if out_of_place and self.width > 1:
             return not label[0].isdigit() and (len(row) != self.width or not values)
         return words >= values and (detached or len(" ".join(cells).split()) >= 3 + values)
@@ -190,7 +195,7 @@ class _Survey:
 
     def _spans_table(self, row: Row) -> bool:
         # Every word of a title is a cell when spaces separate, so there the count must agree.
-        if self.grid.separator == " " and len(row) != self.width:
+        if self.grid.separator == WHITESPACE and len(row) != self.width:
             return False
         # pandas leaves its index column unnamed.
         return len(_filled(row)) >= min(2, self.used - (not row[0] and len(row) == self.used))

@@ -4,6 +4,10 @@ from proxygp.errors import InputError
 
 FILE_BYTES = 256 * 2**20
 UNPACKED_BYTES = 512 * 2**20
+# Real workbooks unpack to under 50 times their size. Small ones are harmless at any ratio.
+PACKING_RATIO = 200
+SMALL_WORKBOOK_BYTES = 16 * 2**20
+LINE_CHARACTERS = 2**22
 ROWS = 2_000_000
 COLUMNS = 2_000
 CELLS = 25_000_000
@@ -11,10 +15,10 @@ CATEGORIES = 100
 ENCODED_VALUES = 100_000_000
 
 
-def check_size(rows: int, columns: int) -> None:
+def check_size(rows: int = 0, columns: int = 0, cells: int = 0) -> None:
     if rows > ROWS:
         raise InputError(f"More than {ROWS:,} rows, the limit. Use a sample of the rows.")
     if columns > COLUMNS:
         raise InputError(f"More than {COLUMNS:,} columns, the limit. Keep only those you need.")
-    if rows * columns > CELLS:
+    if cells > CELLS:
         raise InputError(f"More than {CELLS:,} cells, the limit. Use fewer rows or columns.")

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -17,20 +18,28 @@ _NEIGHBOUR_CELLS = 20_000
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
-def read_numbers(
-    table: Table, name: str, decimal: str | None, advice: str = ""
-) -> tuple[np.ndarray, list[str]]:
-    """The column's values, NaN where missing, and notes on any unusual notation.
+@dataclass
+class Numbers:
+    values: np.ndarray  # float64, NaN where missing
+    decimal: str
+    notes: list[str]
 
-    `advice` is added to the error for a cell that is not a number.
+
+def read_numbers(
+    table: Table, name: str, decimal: str | None, usual: str = ".", advice: str = ""
+) -> Numbers:
+    """Read a column, with notes on any unusual notation.
+
+    `usual` is the training data's decimal mark, and `advice` is added to the error for a cell
+    that is not a number.
     """
     cells = table.cells[name]
     notes: list[str] = []
-    mark = decimal or table.options.decimal or _decimal_mark(table, name, notes)
+    mark = decimal or table.options.decimal or _decimal_mark(table, name, usual, notes)
     values = _plain_numbers(cells) if mark == "." else None
     if values is None:
         values = _formatted_numbers(table, name, mark, advice, notes)
-    return values, notes
+    return Numbers(values, mark, notes)
 
 
 def _plain_numbers(cells: Sequence[str]) -> np.ndarray | None:
@@ -40,7 +49,8 @@ def _plain_numbers(cells: Sequence[str]) -> np.ndarray | None:
     except ValueError:
         return None
     # float also accepts "1_000", "inf" and more spellings of NaN than are missing markers.
-    odd = any(cells[row] not in MISSING_VALUE for row in np.flatnonzero(~np.isfinite(values)))
+    gaps = np.flatnonzero(~np.isfinite(values)).tolist()
+    odd = any(cells[row] not in MISSING_VALUE for row in gaps)
     return None if odd or "_" in "".join(cells) else values
 
 
@@ -72,8 +82,8 @@ def _formatted_numbers(
     # A bare amount among dollars is in dollars, but a bare 5 among percentages is anyone's guess.
     units = [row for symbol, row in symbols.items() if symbol or "%" in symbols]
     if len(units) > 1:
-        problem = f"is not in the same unit as {quoted(cells[units[0]])}. Use one unit throughout."
-        raise table.bad_cell(name, units[1], problem)
+        other = f"{quoted(cells[units[0]])} in {table.unit} {table.lines[units[0]]}"
+        raise table.bad_cell(name, units[1], f"is not in the unit of {other}. Use one throughout.")
     if example is not None:
         notes.append(
             f"Column {quoted(name)}: numbers like {quoted(cells[example])} are read as "
@@ -93,7 +103,7 @@ def _why_unreadable(cell: str, mark: str, advice: str) -> str:
     )
 
 
-def _decimal_mark(table: Table, name: str, notes: list[str]) -> str:
+def _decimal_mark(table: Table, name: str, usual: str, notes: list[str]) -> str:
     """The mark that the column's cells show or, if all are like 1,234, its neighbours'."""
     cells = table.cells[name]
     if votes := _votes(cells):
@@ -106,7 +116,9 @@ def _decimal_mark(table: Table, name: str, notes: list[str]) -> str:
     if len(marks) == 1 and not (marks == {","} and table.separator == ","):
         return marks.pop()
     row = next((row for row in doubtful if "," in cells[row]), doubtful[0])
-    if "," in cells[row] or "," in marks:
+    if usual == "," and "," in cells[row] and not marks:
+        return usual
+    if "," in cells[row] or "," in marks or usual == ",":
         raise table.bad_cell(
             name,
             row,

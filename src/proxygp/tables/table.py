@@ -61,6 +61,8 @@ class Table:
         key, by_key = folded(name), {folded(other): other for other in self.cells}
         near = difflib.get_close_matches(key, by_key) or [k for k in by_key if key and key in k]
         hint = f" Did you mean {' or '.join(repr(by_key[k]) for k in near[:3])}?" if near else ""
+        if len(self.cells) == 1 and self.separator is not None:
+            hint += " If the file has several columns, set read.separator."
         return InputError(
             f"{self.source} has no column {quoted(name)}.{hint} "
             f"Its columns are {listed(self.names, 30)}."

@@ -46,11 +46,17 @@ def read_workbook(data: bytes, sheet: str | None) -> Grid:
 def _check_archive(data: bytes) -> None:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         # zipfile never unpacks more than a member declares, so these sizes can be trusted.
-        if sum(member.file_size for member in archive.infolist()) > limits.UNPACKED_BYTES:
-            raise InputError(
-                f"The workbook unpacks to more than {limits.UNPACKED_BYTES // 2**20} MiB, "
-                "the limit. Save the sheet that you need as CSV."
-            )
+        unpacked = sum(member.file_size for member in archive.infolist())
+    if unpacked > limits.UNPACKED_BYTES:
+        limit = f"{limits.UNPACKED_BYTES // 2**20} MiB"
+    elif unpacked > max(limits.SMALL_WORKBOOK_BYTES, limits.PACKING_RATIO * len(data)):
+        limit = f"{limits.PACKING_RATIO} times its size"
+    else:
+        return
+    raise InputError(
+        f"The workbook unpacks to more than {limit}, the limit. "
+        "Save the sheet that you need as CSV."
+    )
 
 
 def _named_sheet(sheets: list[Any], name: str) -> Any:
@@ -86,7 +92,7 @@ def _read_sheet(sheet: Any, notes: list[str]) -> Grid:
         rows.append(row)
         if row:
             width = max(width, len(row))
-            limits.check_size(len(rows), width)
+            limits.check_size(columns=width, cells=len(rows) * width)
     while rows and not rows[-1]:
         rows.pop()
     # A sheet stores no trailing empty cells, so its rows are never short.
@@ -97,8 +103,10 @@ def _read_sheet(sheet: Any, notes: list[str]) -> Grid:
 def _rows(sheet: Any) -> Iterator[Row]:
     # Some programs declare a wrong size, and openpyxl would drop the cells beyond it.
     sheet.reset_dimensions()
+    visited = 0  # formatted empty cells take time too
     for count, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        limits.check_size(count, 1)
+        visited += len(values)
+        limits.check_size(rows=count, cells=visited)
         cells = [_as_text(value) for value in values]
         while cells and not cells[-1]:
             cells.pop()
@@ -114,4 +122,4 @@ def _as_text(value: object) -> str:
         return StoredNumber(repr(value))
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()
-    return str(value).strip()
+    return str(value).strip().replace("\r\n", "\n").replace("\r", "\n")

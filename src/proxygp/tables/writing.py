@@ -54,7 +54,7 @@ def _input_names(names: list[str], added: list[str]) -> list[str]:
 def _input_cells(table: Table, name: str, rows: Sequence[int]) -> list[str]:
     cells = table.cells[name]
     try:
-        values = read_numbers(table, name, None)[0]
+        values = read_numbers(table, name, None).values
     except InputError:
         values = None
     if values is None or np.isnan(values).all():
