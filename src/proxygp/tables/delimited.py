@@ -16,6 +16,7 @@ from proxygp.tables.options import ReadOptions
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\x1f"  # stands in for the separator of a file that has none
+_SPACES = re.compile(r"[^\S\xa0\u2009\u202f]+")
 _SAMPLE_LINES = 300
 _SAMPLE_CHARACTERS = 100_000
 
@@ -79,7 +80,9 @@ def _records(lines: list[str], separator: str, skipped: int) -> Iterator[tuple[i
 
 def _prepared(line: str, separator: str) -> str:
     if separator == WHITESPACE:
-        return " ".join(line.split()) + "\n"
+        # A no-break space groups thousands, and str.split would cut there.
+        cells = line.split() if line.isascii() else _SPACES.split(line.strip())
+        return " ".join(cells) + "\n"
     return "\n" if line.isspace() else line + "\n"
 
 
@@ -128,12 +131,14 @@ class _Split:
         evenness = len(regular) / len(self.rows)
         values = 1 - len(words) / len(cells)
         unsplit = sum(any(mark in word for mark in _DELIMITERS) for word in words) / len(cells)
-        if self.separator != WHITESPACE:
-            return evenness + values - unsplit if values or evenness >= 0.5 else None
-        # Spaces also occur inside text, so they need more evidence and lose ties.
+        # A wrong separator, such as a decimal comma, rarely cuts the header to the same width.
         headed = any(not any(map(is_value, row)) for row in regular)
+        score = evenness + values - unsplit + 0.25 * headed
+        if self.separator != WHITESPACE:
+            return score if values or evenness >= 0.5 else None
+        # Spaces also occur inside text, so they need more evidence and lose ties.
         if values > 0.5 or (values > 0 and (evenness == 1 or headed)):
-            return evenness + values - unsplit - 0.1
+            return score - 0.1
         return None
 
 

@@ -47,6 +47,11 @@ def _filled(row: Row) -> list[str]:
     return [cell for cell in row if cell]
 
 
+def _shares_category(row: Row, others: list[Row]) -> bool:
+    pairs = (pair for other in others for pair in zip(row, other, strict=False))
+    return any(cell == other and is_word(cell) for cell, other in pairs)
+
+
 class _Survey:
     """What the top of a file says about its columns, and so about any one row."""
 
@@ -129,8 +134,7 @@ class _Survey:
         if all(_BRACKETED.fullmatch(cell) or cell == "-" for cell in cells):
             return len(cells) > 1 or cells != ["-"]
         # A lone word could be a stray one, and a familiar category marks a row of data.
-        below = self.rows[index + 1 : index + _MARGIN]
-        familiar = any(a == b and is_word(a) for other in below for a, b in zip(row, other))  # noqa: B905
+        familiar = _shares_category(row, self.rows[index + 1 : index + _MARGIN])
         dashes = row.count("-")
         words = self._evidence(row)[1]
         return words > 0 and words + dashes > 1 and not familiar
@@ -160,7 +164,9 @@ class _Survey:
         if self._is_remark(row) or (detached and out_of_place and _REMARK.match(label)):
             return True
         if len(row) == self.width and len(cells) > 1:
-            return detached and words > values
+            above = self.rows[max(start, index - _MARGIN) : index]
+            full = [other for other in above if self._evidence(other)[0]]
+            return detached and words > values and not _shares_category(row, full)
         first = _filled(self.rows[start])
         if len(row) == self.width and not out_of_place and len(first) == 1:
             return False  # rows of data have nothing but a label either
