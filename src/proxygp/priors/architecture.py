@@ -4,17 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from numbers import Integral
 from operator import mul
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from proxygp import checks
 from proxygp.errors import InputError
 from proxygp.priors.expression import parse
 from proxygp.priors.kernel import ArchitectureKernel
-from proxygp.priors.options import Setting
+from proxygp.priors.options import LEAST, MOST, Setting
 from proxygp.priors.sampling import sample_networks
 from proxygp.priors.units.base import Draw
 
@@ -22,6 +22,7 @@ Values = Mapping[str, Tensor]
 """Hyperparameters by name, such as `erf.weight_variance`, each `[..., size]`."""
 
 OUTPUT_BIAS = "output_bias_variance"
+MAX_WIDTH = 10**7
 
 
 def architecture(expression: str, input_dim: int) -> "Architecture":
@@ -41,8 +42,7 @@ class Architecture:
     ) -> None:
         if not isinstance(expression, str):
             raise InputError(f"The expression must be text such as 'erf', not {expression!r}.")
-        if not isinstance(input_dim, Integral) or input_dim < 1:
-            raise InputError(f"input_dim must be a positive whole number, not {input_dim!r}.")
+        checks.whole_number("input_dim", input_dim)
         self.expression, self.input_dim = expression, int(input_dim)
         self.ard, self.output_bias = ard, output_bias
         self.atoms, self.terms = parse(expression, self.input_dim, ard)
@@ -58,6 +58,11 @@ class Architecture:
         for key, term in zip(self.output_keys, self.terms, strict=True):
             factors = [self.atoms[i].output_variance for i in term]
             variance = math.prod(factor.value[0] for factor in factors)
+            if not LEAST <= variance <= MOST:
+                raise InputError(
+                    f"{key} is the product of its units' output variances, {variance:.3g}, and "
+                    f"must be from {LEAST} to {MOST}. Give it on one unit only."
+                )
             self.settings[key] = Setting((variance,), any(factor.given for factor in factors))
         if output_bias:
             self.settings[OUTPUT_BIAS] = Setting((1.0,), given=False)
@@ -77,11 +82,15 @@ class Architecture:
                 f"Cannot combine architectures of {self.input_dim} and {other.input_dim} inputs. "
                 "Give both the same input_dim, and choose each unit's inputs with dims=[...]."
             )
+        if (other.ard, other.output_bias) != (self.ard, self.output_bias):
+            raise InputError("Cannot combine architectures that differ in ard or output_bias.")
         parts = [
             f"({side.expression})" if operator == "*" and len(side.terms) > 1 else side.expression
             for side in (self, other)
         ]
-        return Architecture(f" {operator} ".join(parts), self.input_dim)
+        return Architecture(
+            f" {operator} ".join(parts), self.input_dim, ard=self.ard, output_bias=self.output_bias
+        )
 
     def kernel(
         self, batch_shape: Sequence[int] = (), *, values: Values | None = None
@@ -162,13 +171,14 @@ class Architecture:
 
     def weight_shapes(self, width: int) -> list[tuple[int, int]]:
         """The matrices of one network, in the order in which `network` draws them."""
+        checks.whole_number("width", width, 1, MAX_WIDTH)
         shapes: list[tuple[int, int]] = []
 
         def record(variance: Tensor, rows: int, columns: int) -> Tensor:
             shapes.append((rows, columns))
-            return variance.new_zeros(()).expand(rows, columns)
+            return variance.new_zeros(0, rows, columns)
 
-        # With no points to evaluate, the pass costs nothing at any width.
+        # With no networks and no points to evaluate, the pass costs nothing at any width.
         no_points = torch.zeros(self.input_dim, 0, dtype=torch.float64)
         self.network(self.fixed_values(), no_points, width, record)
         return shapes

@@ -1,10 +1,12 @@
 """The keyword options of one atom in an expression, and their checks."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 Value = bool | int | float | str | list[int | float]
+
+# Hyperparameters must survive float32, in which networks train.
+LEAST, MOST = 1e-30, 1e30
 
 
 class OptionError(Exception):
@@ -74,10 +76,10 @@ class Options:
         """Declare a positive, tunable value: shared, or one for each of `inputs`."""
         value = self._get(key, default)
         numbers = value if isinstance(value, list) else [value]
-        valid = [float(v) for v in numbers if not isinstance(v, bool | str) and 0 < v < math.inf]
+        valid = [float(v) for v in numbers if not isinstance(v, bool | str) and LEAST <= v <= MOST]
         if len(valid) != len(numbers) or len(valid) not in (1, inputs):
             lists = f", or a list of {inputs} of them" if inputs > 1 else ""
-            raise OptionError(key, f"{key} must be a positive number{lists}")
+            raise OptionError(key, f"{key} must be a positive number from {LEAST} to {MOST}{lists}")
         if len(valid) == 1 and (per_input or self.ard):
             valid *= inputs
         self.settings[key] = Setting(tuple(valid), key in self._given)

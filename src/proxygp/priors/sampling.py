@@ -1,12 +1,12 @@
 """Prior draws of finite networks, in bounded memory."""
 
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from proxygp import checks
 from proxygp.errors import InputError
 
 if TYPE_CHECKING:
@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 MAX_MATRIX_ENTRIES = 10**8
 _CHUNK_WEIGHTS = 2**17
-_CHUNK_ACTIVATIONS = 2**23
+_CHUNK_UNITS = 2**12
+_CACHED_ACTIVATIONS = 2**18
+_MOST_ACTIVATIONS = 2**23
 
 
 def sample_networks(
@@ -24,9 +26,8 @@ def sample_networks(
 
     A weight matrix lives only while its layer is computed, so depth costs no memory.
     """
-    for name, number, least in (("draws", draws, 1), ("width", width, 1), ("seed", seed, 0)):
-        if not isinstance(number, Integral) or number < least:
-            raise InputError(f"{name} must be a whole number of at least {least}, not {number!r}.")
+    checks.whole_number("draws", draws)
+    checks.whole_number("seed", seed, 0, checks.MAX_SEED)
     points = _as_columns(x, architecture.input_dim)
     largest = max(rows * columns for rows, columns in architecture.weight_shapes(width))
     if largest > MAX_MATRIX_ENTRIES:
@@ -35,7 +36,7 @@ def sample_networks(
             f"{MAX_MATRIX_ENTRIES:,}. Use a smaller width."
         )
     values = {key: value.detach().to(points) for key, value in values.items()}
-    networks = min(draws, max(1, _CHUNK_WEIGHTS // largest))
+    networks = max(1, min(draws, _CHUNK_WEIGHTS // largest, _CHUNK_UNITS // width))
     generator = torch.Generator().manual_seed(int(seed))
 
     def draw(variance: Tensor, rows: int, columns: int) -> Tensor:
@@ -43,7 +44,9 @@ def sample_networks(
         return normal.to(points).mul_(variance.mT.sqrt())
 
     outputs = points.new_empty(draws, points.shape[-1])
-    step = max(1, _CHUNK_ACTIVATIONS // (networks * width))
+    # Small blocks of points stay in cache, but each block draws the weights again.
+    activations = min(max(_CACHED_ACTIVATIONS, 64 * networks * largest), _MOST_ACTIVATIONS)
+    step = max(1, activations // (networks * width))
     for first in range(0, draws, networks):
         state = generator.get_state()
         for start in range(0, points.shape[-1], step):
@@ -54,7 +57,12 @@ def sample_networks(
 
 
 def _as_columns(x: Any, input_dim: int) -> Tensor:
-    points = x if isinstance(x, Tensor) else torch.tensor(np.array(x))
+    try:
+        points = x if isinstance(x, Tensor) else torch.tensor(np.array(x))
+    except (TypeError, ValueError):
+        raise InputError(f"x must be an array of numbers with shape [rows, {input_dim}].") from None
+    if points.is_complex():
+        raise InputError("x must be real, not complex.")
     if not points.is_floating_point():
         points = points.double()
     if points.dim() == 1 and input_dim == 1:

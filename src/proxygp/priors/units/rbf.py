@@ -25,14 +25,18 @@ class Rbf(Unit):
         height = (g / (g + 2 * u)).log().sum(-2, keepdim=True)
         envelope, length = (2 * u + g).rsqrt(), (2 * g + g.square() / u).rsqrt()
         a_far, b_far, _ = inner_products(a * envelope, b * envelope, diag)
-        aa, bb, ab = inner_products(a * length, b * length, diag)
+        # Distances come from inner products, which cancel badly far from the origin.
+        middle = a.detach().mean(-1, keepdim=True)
+        aa, bb, ab = inner_products((a - middle) * length, (b - middle) * length, diag)
         return ((height - a_far - b_far - (aa + bb - 2 * ab).clamp_min(0)) / 2).exp()
 
     def features(self, hyper: Hyperparameters, x: Tensor, width: int, draw: Draw) -> Tensor:
-        scale = hyper["width_variance"].rsqrt()
-        centers = draw(hyper["center_variance"], width, x.shape[-2]).mT
-        cc, xx, cx = inner_products(centers * scale, x * scale, diag=False)
-        return (cx - (cc + xx) / 2).clamp_max(0).exp()
+        # Centres are drawn in units of √g, and their norms taken, without a second such matrix.
+        g = hyper["width_variance"]
+        centers, points = draw(hyper["center_variance"] / g, width, x.shape[-2]), x * g.rsqrt()
+        cc = centers.norm(dim=-1, keepdim=True).square()
+        xx = points.square().sum(-2, keepdim=True)
+        return (centers @ points - (cc + xx) / 2).clamp_max(0).exp()
 
     def typical(self, x: Tensor) -> dict[str, Tensor]:
         squares = mean_squares(x)
