@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work that had started cannot go on. What was saved before it is intact."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM arrived. It is handled as Ctrl-C is."""

@@ -1,12 +1,17 @@
-"""Devices and random streams."""
+"""Devices, threads and random streams."""
 
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import torch
 
 from proxygp.errors import InputError
+
+_reserved_threads: ContextVar[int | None] = ContextVar("reserved_threads", default=None)
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -22,6 +27,26 @@ def resolve_device(name: str | torch.device) -> torch.device:
             "Use device=auto or device=cpu."
         )
     return torch.device(name)
+
+
+def native_threads() -> int:
+    return _reserved_threads.get() or torch.get_num_threads()
+
+
+@contextmanager
+def serial_torch() -> Iterator[None]:
+    """Leave the threads to the compiled kernels.
+
+    Their results do not depend on the number of threads, whereas PyTorch's rounding does.
+    """
+    threads = torch.get_num_threads()
+    token = _reserved_threads.set(native_threads())
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        _reserved_threads.reset(token)
 
 
 def stream_seed(seed: int, purpose: str, index: int = 0) -> int:

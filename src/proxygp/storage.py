@@ -18,11 +18,16 @@ FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
 
 
+class NewerFormatError(InputError):
+    """The file is sound, and a later release wrote it."""
+
+
 def write_atomically(path: PathLike, content: bytes | str) -> None:
     """Whenever the process dies, `path` holds either its old content or all of the new."""
     path = Path(path)
     partial = path.with_name(f".{path.name}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
@@ -86,7 +91,7 @@ def _checked(content: Any, path: PathLike, kind: str) -> dict[str, Any]:
     if not isinstance(version, int):
         raise InputError(f"{path} is not a proxygp {kind}: it has no format version.")
     if version > FORMAT_VERSION:
-        raise InputError(
+        raise NewerFormatError(
             f"{path} has the newer format version {version}, and this proxygp reads up to "
             f"{FORMAT_VERSION}. Upgrade proxygp to open it."
         )

@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
@@ -12,23 +11,10 @@ from torch import Tensor
 
 import proxygp.control.cartpole  # noqa: F401  (registers the environment)
 from proxygp import checks
+from proxygp.control.task_settings import TaskSettings
 from proxygp.errors import InputError
 
 Function = Callable[..., Tensor]
-
-
-@dataclass(frozen=True)
-class TaskSettings:
-    """The `env` config group. Functions are named as `module.function`."""
-
-    id: str
-    reward: str
-    shaped_reward: bool = False
-    termination: str | None = None
-    dynamics: str | None = None
-    angles: list[int] = field(default_factory=list)
-    max_steps: int | None = None
-    kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 class Task:

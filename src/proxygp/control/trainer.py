@@ -4,10 +4,12 @@ import random
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,10 +18,10 @@ from proxygp.control.dynamics import LearnedDynamics, true_rollout
 from proxygp.control.planners import Planner
 from proxygp.control.returns import planned_returns, to_action_box
 from proxygp.control.task import Task
+from proxygp.ensemble.native import has_fast_path
 from proxygp.errors import InputError, RunError
-from proxygp.regression.prior_report import read_priors
 from proxygp.regression.regressor import Regressor
-from proxygp.runtime import stream, stream_seed
+from proxygp.runtime import serial_torch, stream, stream_seed
 
 
 class Episode(NamedTuple):
@@ -79,18 +81,20 @@ class Trainer:
 
     def check_model(self) -> None:
         """Refuse now a kernel or prior file that would fail after the random episodes."""
-        if self.model is not None:
-            settings = self.model.regressor.checked_settings()
-            inputs = self.task.state_size + len(self.task.low) + len(self.model.encoded)
-            architecture = settings.architecture(inputs)
-            if settings.prior_file is not None and self.prior is None:
-                read_priors(settings, architecture, self.task.state_size)
+        if self.model is not None and self.prior is None:
+            self.model.regressor.check_shape(self._inputs(), self.task.state_size)
 
     @property
     def prior(self) -> dict[str, Any] | None:
         return getattr(self.model.regressor, "prior_", None) if self.model else None
 
     def run_episode(self) -> Record:
+        """Play the next episode, and learn from it."""
+        # Only the plain networks have tensors large enough to gain from PyTorch's threads.
+        with nullcontext() if self._uses_plain_networks() else serial_torch():
+            return self._run_episode()
+
+    def _run_episode(self) -> Record:
         number = len(self.episodes) + 1
         planned = number > self.random_episodes
         episode, seconds = self._play(number, self._policy(number, planned))
@@ -114,8 +118,13 @@ class Trainer:
         self.records.append(record)
         return record
 
-    def start_seed(self, number: int) -> int:
-        return stream_seed(self.seed, "start", number)
+    def reset(self, env: gymnasium.Env[Any, Any], number: int) -> Any:
+        """Put `env` at the start of episode `number`, and return the observation."""
+        # Some environments draw from the global generators instead of their own.
+        shared_seed = stream_seed(self.seed, "global", number)
+        for seed_global in (random.seed, np.random.seed, torch.manual_seed):
+            seed_global(shared_seed)
+        return env.reset(seed=stream_seed(self.seed, "start", number))[0]
 
     def state(self) -> dict[str, Any]:
         return {
@@ -129,6 +138,16 @@ class Trainer:
         self.records = [Record(**record) for record in state["records"]]
         if self.model is not None and state["model"] is not None:
             self.model.regressor = Regressor.from_state(state["model"], str(self.task.device))
+
+    def _uses_plain_networks(self) -> bool:
+        if self.model is None:
+            return False
+        settings = self.model.regressor.checked_settings()
+        return not (settings.compiled and has_fast_path(settings.architecture(self._inputs())))
+
+    def _inputs(self) -> int:
+        assert self.model is not None
+        return self.task.state_size + len(self.task.low) + len(self.model.encoded)
 
     def _policy(self, number: int, planned: bool) -> Callable[[Tensor], Tensor]:
         task, generator = self.task, stream(self.seed, "actions", number)
@@ -144,11 +163,7 @@ class Trainer:
 
     def _play(self, number: int, policy: Callable[[Tensor], Tensor]) -> tuple[Episode, float]:
         env, space = self.task.env, self.task.action_space
-        # Some environments draw from the global generators instead of their own.
-        shared_seed = stream_seed(self.seed, "global", number)
-        for seed_global in (random.seed, np.random.seed, torch.manual_seed):
-            seed_global(shared_seed)
-        observation, _ = env.reset(seed=self.start_seed(number))
+        observation = self.reset(env, number)
         states, actions, rewards = [_finite(observation, "observation", number, 0)], [], []
         seconds, done = 0.0, False
         while not done:

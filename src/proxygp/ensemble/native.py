@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from proxygp.ensemble.compiler import load_library
+from proxygp.priors.architecture import Architecture
 from proxygp.priors.units.erf import Erf
 from proxygp.priors.units.relu import LeakyRelu, Relu
+from proxygp.runtime import native_threads
 
 if TYPE_CHECKING:
     from proxygp.ensemble.anchored import AnchoredEnsemble
@@ -20,6 +22,19 @@ SquaredError = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 _BLOCK = 64
 _MAX_INPUTS = 512  # the kernels keep a tile of inputs on the stack
+
+
+def has_fast_path(architecture: Architecture) -> bool:
+    atom, *others = architecture.atoms
+    unit, inputs = atom.unit, architecture.input_dim
+    return (
+        not others
+        and isinstance(unit, Erf | Relu)
+        and type(unit) in (Erf, Relu, LeakyRelu)  # a subclass has its own activation
+        and unit.depth == 1
+        and atom.dims == tuple(range(inputs))
+        and inputs <= _MAX_INPUTS
+    )
 
 
 class _Shape(ctypes.Structure):
@@ -43,27 +58,17 @@ class NativeNetworks:
         self._library = library
         outputs, members, _ = ensemble.anchors.shape
         has_bias = ensemble.architecture.output_bias
-        threads = torch.get_num_threads()
+        threads = native_threads()
         self._shape = _Shape(outputs, members, ensemble.width, has_bias, threads, slope)
 
     @classmethod
     def build(cls, ensemble: "AnchoredEnsemble") -> "NativeNetworks | None":
         """None where the architecture, the device or the machine has no fast path."""
-        architecture = ensemble.architecture
-        atom, *others = architecture.atoms
-        unit, inputs = atom.unit, architecture.input_dim
-        if (
-            others
-            or not isinstance(unit, Erf | Relu)
-            or type(unit) not in (Erf, Relu, LeakyRelu)  # a subclass has its own activation
-            or unit.depth > 1
-            or atom.dims != tuple(range(inputs))
-            or inputs > _MAX_INPUTS
-            or ensemble.anchors.device.type != "cpu"
-            or ensemble.anchors.dtype != torch.float32
-        ):
+        architecture, anchors = ensemble.architecture, ensemble.anchors
+        if not (has_fast_path(architecture) and anchors.is_cpu and anchors.dtype == torch.float32):
             return None
-        library = load_library(inputs, isinstance(unit, Relu))
+        unit = architecture.atoms[0].unit
+        library = load_library(architecture.input_dim, isinstance(unit, Relu))
         slope = unit.slope if isinstance(unit, LeakyRelu) else 0.0
         return None if library is None else cls(library, ensemble, slope)
 

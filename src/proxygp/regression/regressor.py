@@ -19,7 +19,7 @@ from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior, ProxyGP
 from proxygp.regression import arrays, held_out
 from proxygp.regression.prior_choice import choose_priors, rescale_periods, sample_rows
-from proxygp.regression.prior_report import priors_in
+from proxygp.regression.prior_report import priors_in, read_priors
 from proxygp.regression.scaling import Scaler
 from proxygp.regression.settings import Settings
 from proxygp.runtime import resolve_device, stream
@@ -29,7 +29,10 @@ Array = NDArray[np.float64]
 
 PROXY_ROWS = 2000
 _RETUNE_GROWTH = 1.25
-_STORED = ("_x", "_y", "_flat_target", "_fold_weights", "_spread_factor", "_noise", "prior_")
+_STORED = (
+    *("_x", "_y", "_flat_target", "_fold_weights", "_spread_factor", "_noise"),
+    *("prior_", "columns_"),
+)
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -191,6 +194,13 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         resolve_device(self.device)
         return Settings(**params | {"device": str(self.device)})
 
+    def check_shape(self, inputs: int, outputs: int) -> None:
+        """Refuse, before there are any rows, a kernel or prior file that will not fit them."""
+        settings = self.checked_settings()
+        architecture = settings.architecture(inputs)
+        if settings.prior_file is not None:
+            read_priors(settings, architecture, outputs)
+
     def scaled_data(self) -> tuple[Tensor, Tensor]:
         """All rows seen so far, as the networks see them."""
         return self.x_scaler_.apply(self._x), self.y_scaler_.apply(self._y)
@@ -215,6 +225,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._choose_prior(anchors, arrays.target_names(y, outputs), None)
         self._build_ensemble(anchors)
         self._fold_weights: Tensor | None = None
+        # `proxygp fit` notes here how a file's columns became numbers.
+        self.columns_: dict[str, Any] | None = None
         self._train()
 
     def _choose_prior(self, anchors: Tensor, names: list[str], previous: list[Prior] | None) -> None:

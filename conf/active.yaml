@@ -1,0 +1,12 @@
+defaults:
+  - /schema/active@_here_
+  - fit
+  - wandb: default
+  - _self_
+
+initial: 30  # random rows labelled before the first round
+count: 10    # rows labelled in each round
+rounds: 15
+
+prior:
+  retune: true

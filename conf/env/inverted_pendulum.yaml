@@ -1,0 +1,13 @@
+# @package _global_
+# Needs the mujoco extra.
+env:
+  id: InvertedPendulum-v5
+  reward: proxygp.control.inverted_pendulum.shaped_reward
+  shaped_reward: true
+  termination: proxygp.control.inverted_pendulum.termination
+
+planner:
+  horizon: 25
+
+# Early episodes end within a few steps.
+episodes: 20

@@ -1,0 +1,19 @@
+# @package _global_
+# The protocol of Figure 3.10. docs/method.md lists which choices are the thesis's.
+defaults:
+  - override /planner: random_shooting
+
+episodes: 15
+random_episodes: 3
+standardize: false
+angle_features: false
+
+prior:
+  ard: false
+  output_bias: false
+  retune: false
+  rows: 600
+
+bnn:
+  width: 50
+  members: 5

@@ -1,0 +1,10 @@
+# Figure 3.10 takes every setting of `train`. The other figures take only the seed.
+defaults:
+  - /schema/figure@_here_
+  - train
+  - _self_
+  - override experiment: thesis
+
+name: ???         # 3.7, 3.8, 3.10 or 3.11
+seeds: [0, 1, 2]  # for 3.10
+animation: false

@@ -1,0 +1,10 @@
+defaults:
+  - /schema/fit@_here_
+  - model
+  - table
+  - common
+  - _self_
+
+target: ???         # a column or a list of them, by name or by position from 0
+features: null      # null: all other columns
+test_fraction: 0.2  # the share of rows held out for metrics.json

@@ -1,0 +1,5 @@
+# Maximise the proxy GP's marginal likelihood.
+defaults:
+  - base
+
+name: tuned

@@ -1,0 +1,11 @@
+# The settings of every command that reads a table.
+data: ???  # CSV, TSV, whitespace-separated text or xlsx
+
+read:  # null: detected from the file
+  separator: null
+  decimal: null
+  encoding: null
+  header: null
+  sheet: null
+  date_format: null
+  categories: null

@@ -1,0 +1,3 @@
+from proxygp.cli.main import main
+
+main()

@@ -1,0 +1,105 @@
+"""`proxygp figure`: redraws a figure of the thesis from scratch."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import pandas as pd
+from joblib import Parallel, cpu_count, delayed
+from matplotlib.figure import Figure
+from tqdm import tqdm
+
+from proxygp import checks
+from proxygp.cli import train
+from proxygp.cli.job import Job
+from proxygp.cli.resources import share_of_machine
+from proxygp.cli.resuming import continued
+from proxygp.cli.schemas import FigureConfig, TrainConfig, typed
+from proxygp.cli.stopping import resume_advice
+from proxygp.errors import InputError
+from proxygp.reporting.comparison import Comparison, read_run
+from proxygp.reporting.figures import depth, gallery, learning, toy
+from proxygp.reporting.run_record import RunRecord, read_record
+from proxygp.reporting.style import save_figure
+
+_FROM_SEED = {"3.7": depth.draw, "3.8": toy.draw, "3.11": gallery.draw}
+_VARIANTS = {
+    "prior=default": ("prior", {"name": "default"}),
+    "prior=tuned": ("prior", {"name": "tuned"}),
+    "planner.dynamics=true": ("planner", {"dynamics": "true"}),
+}
+
+
+def run(config: FigureConfig, job: Job) -> None:
+    # Hydra reads an unquoted 3.10 as the number 3.1.
+    config.name = "3.10" if config.name == "3.1" else config.name
+    checks.one_of("name", config.name, ("3.7", "3.8", "3.10", "3.11"))
+    checks.whole_number("seed", config.seed, 0, checks.MAX_SEED)
+    if config.resume is None:
+        job.refuse_used_directory()
+        origin = job.describe(config)
+    else:
+        job = replace(job, directory=job.path(config.resume), hydra={})
+        origin = continued(read_record(job.directory, "figure")["origin"], config, job)
+        config = typed(FigureConfig, origin["config"])
+
+    if config.name in _FROM_SEED:
+        with job.recording(origin) as record:
+            _save(record, config.name, *_FROM_SEED[config.name](config.seed))
+        return
+    runs = _training_runs(config, job)
+    with resume_advice(f"figure name={config.name}", job.directory), job.recording(origin) as record:
+        workers = min(len(runs), cpu_count() // (config.threads or 1)) or 1
+        finished = Parallel(workers, return_as="generator_unordered")(
+            delayed(_train)(*run) for run in runs
+        )
+        for _ in tqdm(finished, "runs", len(runs), unit="run"):
+            pass
+        comparison = Comparison([read_run(part.directory) for _, part in runs])
+        _save(record, config.name, *learning.draw(comparison))
+        record.write("differences.csv", comparison.differences().to_csv(index=False))
+        print(comparison.summary())
+
+
+def _training_runs(config: FigureConfig, job: Job) -> list[tuple[TrainConfig, Job]]:
+    if not config.seeds or len(set(config.seeds)) < len(config.seeds):
+        raise InputError(f"seeds must list at least one seed, each once, not {config.seeds}.")
+    if config.prior.name != "tuned" or config.planner.dynamics != "learned" or config.seed:
+        raise InputError(
+            "Figure 3.10 sets prior, planner.dynamics and seed for each of its runs. Choose the "
+            "seeds with seeds=[...], or sweep with `proxygp train --multirun`."
+        )
+    checks.whole_number("episodes", config.episodes, config.random_episodes + 1)
+    runs = []
+    for seed in config.seeds:
+        checks.whole_number("Each of seeds", seed, 0, checks.MAX_SEED)
+        for variant, (group, change) in _VARIANTS.items():
+            settings: dict[str, Any] = asdict(config) | {"seed": seed, "resume": None}
+            settings[group] |= change
+            settings["threads"] = config.threads or 1
+            part = replace(
+                job,
+                command="train",
+                directory=job.directory / "runs" / f"{variant.partition('=')[2]}_{seed}",
+                overrides=[variant, f"seed={seed}"],
+                choices=job.choices | {"prior": settings["prior"]["name"]},
+                sweep=job.directory,
+                variant=variant,
+                launcher="JoblibLauncher",
+                hydra={},
+            )
+            runs.append((typed(TrainConfig, settings), part))
+    for settings_, part in runs[: len(_VARIANTS)]:
+        train.build_trainer(settings_, part).check_model()
+    return runs
+
+
+def _train(config: TrainConfig, job: Job) -> None:
+    with share_of_machine(job, config):
+        train.run(config, job)
+
+
+def _save(record: RunRecord, name: str, figure: Figure, numbers: pd.DataFrame) -> None:
+    stem = f"figure_{name.replace('.', '_')}"
+    save_figure(figure, *(record.directory / f"{stem}.{kind}" for kind in ("png", "pdf")))
+    record.write(f"{stem}.csv", numbers.to_csv(index=False, float_format="%.6g"))
+    print(f"Wrote {record.directory / stem}.png, .pdf and .csv")

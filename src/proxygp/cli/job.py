@@ -1,0 +1,108 @@
+"""What Hydra knows about the running job, as plain data."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+
+from proxygp.errors import InputError
+from proxygp.reporting.settings import override_key
+
+if TYPE_CHECKING:
+    from proxygp.reporting.run_record import RunRecord
+
+_RESULTS = ("run.json", "checkpoint.pt", "episodes.csv", "model.pt", "prior.json")
+
+
+@dataclass
+class Job:
+    command: str
+    directory: Path
+    launched_from: Path
+    overrides: list[str]
+    choices: dict[str, str | None]  # the option taken in each config group
+    sweep: Path | None = None
+    variant: str = ""  # the swept settings other than the seed
+    launcher: str = "BasicLauncher"
+    hydra: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def current(cls, command: str) -> "Job":
+        hydra = HydraConfig.get()
+        choices = hydra.runtime.choices.items()
+        job = cls(
+            command,
+            Path(hydra.runtime.output_dir),
+            Path(hydra.runtime.cwd),
+            list(hydra.overrides.task),
+            {group: option for group, option in choices if not group.startswith("hydra/")},
+            hydra=dict(OmegaConf.to_container(hydra)),  # type: ignore[arg-type]
+        )
+        if hydra.mode == RunMode.MULTIRUN:
+            job.sweep = job.path(hydra.sweep.dir)
+            job.launcher = hydra.launcher._target_.rpartition(".")[2]
+            job.variant = ",".join(o for o in job._swept() if override_key(o) != "seed")
+        return job
+
+    def _swept(self) -> list[str]:
+        """This job's overrides, less those that all jobs of the sweep share."""
+        assert self.sweep is not None
+        try:
+            given = OmegaConf.load(self.sweep / "multirun.yaml").hydra.overrides.task
+        except (OSError, AttributeError):
+            given = []
+        parsed = OverridesParser.create().parse_overrides(list(given))
+        fixed = {override.key_or_group for override in parsed if not override.is_sweep_override()}
+        return [override for override in self.overrides if override_key(override) not in fixed]
+
+    @property
+    def runs_alone(self) -> bool:
+        """Whether this job has the terminal to itself."""
+        return self.launcher == "BasicLauncher"
+
+    @property
+    def may_continue(self) -> bool:
+        """A repeated sweep, or a job that Slurm has requeued, takes up the run that it finds."""
+        return self.sweep is not None or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+
+    def path(self, name: str) -> Path:
+        return self.launched_from / Path(name).expanduser()
+
+    def refuse_used_directory(self) -> None:
+        if found := [name for name in _RESULTS if (self.directory / name).exists()]:
+            resumable = self.command in ("train", "figure")
+            raise InputError(
+                f"{self.directory} already holds {found[0]} from an earlier run. Choose another "
+                f"hydra.run.dir{f', or continue it with resume={self.directory}' * resumable}"
+            )
+
+    def describe(self, config: Any) -> dict[str, Any]:
+        """How the run was started: the part of `run.json` that a resumed run inherits."""
+        return {
+            "command": self.command,
+            "config": asdict(config),
+            "overrides": self.overrides,
+            "choices": self.choices,
+            "launched_from": str(self.launched_from),
+        }
+
+    @contextmanager
+    def recording(self, origin: dict[str, Any]) -> Iterator["RunRecord"]:
+        """Hold the directory, and keep its `run.json` up to date. Enter once the input is valid."""
+        # Imported late: a job that waits for a free core should not yet hold torch in memory.
+        from proxygp.reporting.run_record import recorded
+
+        with recorded(self.directory, origin) as record:
+            files = {"config": origin["config"], "overrides": origin["overrides"]}
+            if self.hydra:
+                files["hydra"] = {"hydra": self.hydra}
+            for name, content in files.items():
+                record.write(f".hydra/{name}.yaml", OmegaConf.to_yaml(content))
+            yield record

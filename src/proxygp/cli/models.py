@@ -1,0 +1,41 @@
+"""Builds a `Regressor` from the config."""
+
+from functools import reduce
+
+from proxygp.cli.job import Job
+from proxygp.cli.schemas import ModelConfig
+from proxygp.errors import InputError
+from proxygp.regression.regressor import Regressor
+
+# The config key of each of the regressor's parameters.
+_KEYS = {
+    "kernel": "kernel.expression",
+    "prior": "prior.name",
+    "tune_rows": "prior.rows",
+    "prior_file": "prior.file",
+    **{name: name for name in ("seed", "device", "standardize")},
+    **{
+        name: f"bnn.{name}"
+        for name in ("width", "members", "max_steps", "tolerance", "calibrate", "compiled")
+    },
+    **{
+        name: f"prior.{name}"
+        for name in ("ard", "hyperpriors", "output_bias", "retune", "tune_noise", "folds")
+    },
+    **{name: f"prior.{name}" for name in ("noise_variance", "noise_floor")},
+}
+
+
+def build_regressor(config: ModelConfig, job: Job) -> Regressor:
+    """An unfitted regressor. A bad setting is refused under its name in the config."""
+    regressor = Regressor().set_params(
+        **{name: reduce(getattr, key.split("."), config) for name, key in _KEYS.items()}
+    )
+    if config.prior.file is not None:
+        regressor.prior_file = job.path(config.prior.file)
+    try:
+        regressor.checked_settings()
+    except InputError as error:
+        name, _, rest = str(error).partition(" ")
+        raise InputError(f"{_KEYS.get(name, name)} {rest}") from None
+    return regressor

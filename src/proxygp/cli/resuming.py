@@ -1,0 +1,38 @@
+"""Which settings a continued run may have."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from proxygp.cli.job import Job
+from proxygp.cli.schemas import TrainConfig
+from proxygp.errors import InputError
+from proxygp.reporting.settings import flattened, override_key
+
+_FREE = ("resume", "episodes")
+
+
+def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str, Any]:
+    """An earlier run's origin, with this job's `episodes`. Any other change is refused.
+
+    With `resume=`, only the settings named on the command line count as asked for.
+    """
+    before, now = flattened(origin["config"]), flattened(asdict(config))
+    keys: Iterable[str] = before.keys() | now.keys()
+    if config.resume is not None:
+        named = {override_key(override) for override in job.overrides}
+        groups = named & job.choices.keys()
+        before |= {group: origin["choices"].get(group) for group in groups}
+        now |= {group: job.choices[group] for group in groups}
+        values = named - groups
+        keys = groups | {k for k in keys if any(f"{k}.".startswith(f"{n}.") for n in values)}
+    for key in sorted(keys):
+        if key not in _FREE and before.get(key) != now.get(key):
+            raise InputError(
+                f"{key} is {before.get(key)} in the earlier run and {now.get(key)} now. Only "
+                "episodes= may change when a run continues: drop the setting, or start a new run "
+                "in another directory."
+            )
+    if "episodes" in keys:
+        return origin | {"config": origin["config"] | {"episodes": config.episodes}}
+    return origin

@@ -1,0 +1,61 @@
+"""The files of a training run. The checkpoint is the record; the others are views of it."""
+
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from proxygp.control.trainer import Record, Trainer
+from proxygp.errors import InputError
+from proxygp.reporting.curves import draw_run
+from proxygp.reporting.run_record import read_record
+from proxygp.reporting.style import save_figure
+from proxygp.storage import NewerFormatError, read_state, write_atomically, write_json, write_state
+
+_CHECKPOINT, _PREVIOUS = "checkpoint.pt", "checkpoint.previous.pt"
+
+
+def save(directory: Path, trainer: Trainer, origin: dict[str, Any]) -> None:
+    # The last good state is kept, should the newest file be damaged later.
+    if (directory / _CHECKPOINT).exists():
+        write_atomically(directory / _PREVIOUS, (directory / _CHECKPOINT).read_bytes())
+    write_state(directory / _CHECKPOINT, "checkpoint", {"origin": origin, "trainer": trainer.state()})
+    table = _episodes(trainer)
+    seconds = [name for name in table.columns if name.endswith("_seconds")]
+    table[seconds] = table[seconds].round(4)
+    write_atomically(directory / "episodes.csv", table.to_csv(index=False))
+    if trainer.prior is not None:
+        write_json(directory / "prior.json", trainer.prior)
+
+
+def started(directory: Path) -> bool:
+    return (directory / "run.json").exists() or (directory / _CHECKPOINT).exists()
+
+
+def read_checkpoint(directory: Path) -> dict[str, Any]:
+    """A run that died before its first checkpoint starts again from its `run.json`."""
+    checkpoint, previous = directory / _CHECKPOINT, directory / _PREVIOUS
+    if not started(directory):
+        raise InputError(
+            f"resume={directory} holds no training run. Give the directory with {_CHECKPOINT} in it."
+        )
+    if not checkpoint.exists() and not (directory / "episodes.csv").exists():
+        return {"origin": read_record(directory, "train")["origin"], "trainer": None}
+    try:
+        return read_state(checkpoint, "checkpoint")
+    except InputError as error:
+        if isinstance(error, NewerFormatError) or not previous.exists():
+            raise
+        raise InputError(
+            f"{error} The checkpoint before it is kept: `cp {previous} {checkpoint}`, then resume."
+        ) from None
+
+
+def draw_rewards(directory: Path, trainer: Trainer) -> None:
+    save_figure(draw_run(_episodes(trainer), trainer.task.settings.id), directory / "reward.png")
+
+
+def _episodes(trainer: Trainer) -> pd.DataFrame:
+    columns = [field.name for field in fields(Record)]
+    return pd.DataFrame(map(asdict, trainer.records), columns=columns)
