@@ -32,7 +32,8 @@ _PLANE = torch.cartesian_prod(_SIDE, _SIDE)
 def draw(seed: int) -> tuple[Figure, pd.DataFrame]:
     """Finite ReLU networks of growing depth, beside the kernel of infinitely wide ones."""
     figure = Figure(figsize=(8, 10.6), layout="constrained")
-    *blocks, bottom = figure.subfigures(3, 1, height_ratios=(3.6, 3.6, 2.3), squeeze=False).flat
+    grid = figure.add_gridspec(3, 1, height_ratios=(3.6, 3.6, 2.3))
+    *blocks, bottom = (figure.add_subfigure(grid[row]) for row in range(3))
     tables = []
     for residual, block in zip((False, True), blocks, strict=True):
         tables += _draw_block(block, residual, seed)
