@@ -1,6 +1,6 @@
 defaults:
-  - /schema/active@_here_
   - fit
+  - /schema/active@_here_
   - wandb: default
   - _self_
 

@@ -1,7 +1,7 @@
 # Figure 3.10 takes every setting of `train`. The other figures take only the seed.
 defaults:
-  - /schema/figure@_here_
   - train
+  - /schema/figure@_here_
   - _self_
   - override experiment: thesis
 

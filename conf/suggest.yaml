@@ -1,6 +1,6 @@
 defaults:
-  - /schema/suggest@_here_
   - predict
+  - /schema/suggest@_here_
   - _self_
 
 count: 10  # the rows to pick

@@ -6,8 +6,4 @@ env:
   shaped_reward: true
   termination: proxygp.control.inverted_pendulum.termination
 
-planner:
-  horizon: 25
-
-# Early episodes end within a few steps.
-episodes: 20
+episodes: 8  # the first few end within a few steps

@@ -1,8 +1,3 @@
-# @package _global_
-env:
-  id: Pendulum-v1
-  reward: proxygp.control.pendulum.reward
-  dynamics: proxygp.control.pendulum.dynamics
-
-planner:
-  horizon: 30
+id: Pendulum-v1
+reward: proxygp.control.pendulum.reward
+dynamics: proxygp.control.pendulum.dynamics

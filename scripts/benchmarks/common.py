@@ -51,8 +51,17 @@ class Results:
         print(rounded, flush=True)
 
 
+def proxygp_command(command: str, *overrides: str) -> list[str]:
+    """The command line of a run that contacts no host."""
+    return [sys.executable, "-m", "proxygp", command, *overrides, "wandb.mode=disabled"]
+
+
+def mean_and_error(values: pd.Series) -> str:
+    return f"{values.mean():.3g} ± {2 * values.sem():.2g}"
+
+
 def with_peak_memory(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    """Call `function` in a fresh process. Returns its result and that process's peak, in MB."""
+    """Call `function` in a fresh process. Returns its result and the peak memory, in MB."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_measured, function, arguments).result()
 
@@ -60,4 +69,5 @@ def with_peak_memory(function: Callable[..., Any], *arguments: Any) -> tuple[Any
 def _measured(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, float]:
     result = function(*arguments)
     unit = 1 if sys.platform == "darwin" else 1024
-    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    processes = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+    return result, max(resource.getrusage(who).ru_maxrss for who in processes) * unit / 1e6

@@ -31,7 +31,9 @@ def positive(name: str, value: Any, below: float = math.inf) -> None:
 
 
 def one_of(name: str, value: Any, allowed: Collection[Any]) -> None:
-    if not any(value is option or (isinstance(value, str) and value == option) for option in allowed):
+    if not any(
+        value is option or (isinstance(value, str) and value == option) for option in allowed
+    ):
         raise InputError(f"{name} must be one of {', '.join(map(str, allowed))}, not {value!r}.")
 
 

@@ -43,7 +43,9 @@ def write_atomically(path: PathLike, content: bytes | str) -> None:
 
 
 def write_json(path: PathLike, content: Mapping[str, Any]) -> None:
-    write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
+    write_atomically(
+        path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n"
+    )
 
 
 def read_json(path: PathLike, kind: str) -> dict[str, Any]:

@@ -40,7 +40,9 @@ def run(config: ActiveConfig, job: Job) -> None:
         for rows in tqdm(steps, "round", rounds + 1, unit="round", disable=not job.runs_alone):
             history += rows
             table = pd.DataFrame(history)
-            record.write("rounds.csv", table.assign(target=table.target.map(safe_text)).to_csv(index=False))
+            record.write(
+                "rounds.csv", table.assign(target=table.target.map(safe_text)).to_csv(index=False)
+            )
             tracker.log(rows[0]["labels"], round_metrics(rows))
         save_figure(draw_active_learning(table), job.directory / "learning_curve.png")
     for target, own in table.groupby("target", sort=False):

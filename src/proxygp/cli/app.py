@@ -37,7 +37,11 @@ def run_app(command: str, arguments: Sequence[str]) -> None:
     original, sys.argv = sys.argv, [f"proxygp {command}", *flags_first]
     try:
         # Without this, Hydra would print a traceback for every error itself.
-        with env_override({"HYDRA_FULL_ERROR": "1"}), terminable(), sweep_advice(command, arguments):
+        with (
+            env_override({"HYDRA_FULL_ERROR": "1"}),
+            terminable(),
+            sweep_advice(command, arguments),
+        ):
             app()
     except (HydraException, OmegaConfBaseException) as error:
         raise InputError(_plain_message(error)) from error
@@ -56,8 +60,10 @@ def _run_job(command: str, config: DictConfig) -> None:
             warnings.showwarning = _show_warning
             importlib.import_module(f"proxygp.cli.{command}").run(settings, job)
     except (InputError, RunError) as error:
-        if job.sweep is not None:  # Hydra reports only a sweep's first failure
-            print(f"The job in {job.directory} failed: {error}", file=sys.stderr)
+        if job.sweep is None:
+            sys.exit(f"Error: {error}")
+        # A sweep carries on, and Hydra then reports only its first failure.
+        print(f"The job in {job.directory} failed: {error}", file=sys.stderr)
         raise
     finally:
         with suppress(OSError):

@@ -47,7 +47,10 @@ def run(config: FigureConfig, job: Job) -> None:
             _save(record, config.name, *_FROM_SEED[config.name](config.seed))
         return
     runs = _training_runs(config, job)
-    with resume_advice(f"figure name={config.name}", job.directory), job.recording(origin) as record:
+    with (
+        resume_advice(f"figure name={config.name}", job.directory),
+        job.recording(origin) as record,
+    ):
         workers = min(len(runs), cpu_count() // (config.threads or 1)) or 1
         finished = Parallel(workers, return_as="generator_unordered")(
             delayed(_train)(*run) for run in runs

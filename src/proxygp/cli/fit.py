@@ -46,5 +46,7 @@ def run(config: FitConfig, job: Job) -> None:
         rows["incomplete_rows"] = data.incomplete_rows
         rows["proxy_gp_rows"] = min(len(x_train), PROXY_ROWS)
         write_json(job.directory / "metrics.json", rows | {"targets": by_target})
-        save_figure(draw_diagnostics(y_test, predictions, changes), job.directory / "diagnostics.png")
+        save_figure(
+            draw_diagnostics(y_test, predictions, changes), job.directory / "diagnostics.png"
+        )
     print(f"Results are in {job.directory}")

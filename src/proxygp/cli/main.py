@@ -1,7 +1,6 @@
 """`proxygp COMMAND [overrides]`: each command is a Hydra app."""
 
 import io
-import os
 import sys
 from collections.abc import Sequence
 
@@ -39,12 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):  # users' column names must print in any locale
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    debugging = os.environ.get("HYDRA_FULL_ERROR") == "1"
     try:
         run_app(command, rest)
     except (InputError, RunError) as error:
-        if debugging:
-            raise
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt as stop:
         sys.exit(143 if isinstance(stop, Terminated) else 130)

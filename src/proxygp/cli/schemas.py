@@ -57,6 +57,7 @@ class PlannerConfig:
 class RefiningPlannerConfig(PlannerConfig):
     iterations: int
     noise_std: float
+    noise_range: float
     noise_color: float
 
 

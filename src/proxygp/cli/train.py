@@ -99,7 +99,11 @@ def _train(
         tracker.log(record.timesteps, episode_metrics(record, None))
     done = len(trainer.records)
     with tqdm(
-        desc="episode", unit="episode", initial=done, total=config.episodes, disable=not job.runs_alone
+        desc="episode",
+        unit="episode",
+        initial=done,
+        total=config.episodes,
+        disable=not job.runs_alone,
     ) as progress:
         while not _finished(trainer, config):
             record = trainer.run_episode()

@@ -89,8 +89,12 @@ class CartpoleSwingUp(gymnasium.Env[Observation, NDArray[np.float32]]):
         canvas.line([width / 2 - track, y, width / 2 + track, y], "gray", 2)
         canvas.line([width / 2, y + 12, width / 2, y + 20], "gray", 2)
         canvas.rectangle([x - 18, y - 8, x + 18, y + 8], "steelblue")
-        canvas.line([x, y, x - reach * math.sin(angle), y - reach * math.cos(angle)], "firebrick", 5)
+        canvas.line(
+            [x, y, x - reach * math.sin(angle), y - reach * math.cos(angle)], "firebrick", 5
+        )
         return np.array(image)
 
 
-gymnasium.register("proxygp/CartpoleSwingUp-v0", f"{__name__}:CartpoleSwingUp", max_episode_steps=200)
+gymnasium.register(
+    "proxygp/CartpoleSwingUp-v0", f"{__name__}:CartpoleSwingUp", max_episode_steps=200
+)

@@ -15,5 +15,7 @@ def shaped_reward(state: Tensor, action: Tensor, next_state: Tensor) -> Tensor:
     It stays positive, so that ending an episode early never looks attractive.
     """
     position, angle, velocity, spin = next_state.unbind(-1)
-    cost = (angle / _FALLEN).square() + position.square() + 0.1 * (velocity.square() + spin.square())
+    cost = (
+        (angle / _FALLEN).square() + position.square() + 0.1 * (velocity.square() + spin.square())
+    )
     return 1 / (1 + cost)

@@ -18,6 +18,8 @@ def reward(state: Tensor, action: Tensor, next_state: Tensor) -> Tensor:
 def dynamics(state: Tensor, action: Tensor) -> Tensor:
     cosine, sine, speed = state.unbind(-1)
     torque = action[..., 0].clamp(-_MAX_TORQUE, _MAX_TORQUE)
-    speed = (speed + (1.5 * _GRAVITY * sine + 3 * torque) * _TIME_STEP).clamp(-_MAX_SPEED, _MAX_SPEED)
+    speed = (speed + (1.5 * _GRAVITY * sine + 3 * torque) * _TIME_STEP).clamp(
+        -_MAX_SPEED, _MAX_SPEED
+    )
     angle = torch.atan2(sine, cosine) + speed * _TIME_STEP
     return torch.stack([angle.cos(), angle.sin(), speed]).movedim(0, -1)

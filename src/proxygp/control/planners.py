@@ -54,20 +54,21 @@ class _Refining:
     trajectories: int
     iterations: int
     noise_std: float
+    noise_range: float
     noise_color: float
 
     def __post_init__(self) -> None:
         _check_size(self.horizon, self.trajectories)
         checks.whole_number("planner.iterations", self.iterations)
         checks.positive("planner.noise_std", self.noise_std)
+        checks.number("planner.noise_range", self.noise_range, 1)
         checks.number("planner.noise_color", self.noise_color, 0, 8)
 
     def _perturbed(self, mean: Tensor, std: Tensor | float, generator: torch.Generator) -> Tensor:
         """Noisy copies of `mean`, of which the last is `mean` itself if there are several."""
         shape = (self.horizon, mean.shape[1], self.trajectories)
         noise = coloured_noise(shape, self.noise_color, generator)
-        if self.trajectories > 1:
-            noise[..., -1] = 0
+        noise *= _amplitudes(self.trajectories, self.noise_range)
         return noise.mul_(std).add_(mean).clamp_(-1, 1)
 
 
@@ -158,6 +159,15 @@ def _colouring(steps: int, exponent: float) -> Tensor:
     amplitude = torch.fft.rfftfreq(steps).clamp_min(1 / steps) ** (-exponent / 2)
     matrix = torch.fft.irfft(torch.fft.rfft(torch.eye(steps)) * amplitude, steps)
     return matrix / matrix[0].norm()
+
+
+@cache
+def _amplitudes(trajectories: int, ratio: float) -> Tensor:
+    """Full noise explores; fainter noise makes the fine corrections that balancing needs."""
+    amplitudes = ratio ** -torch.linspace(-1, 1, trajectories).clamp_min(0)
+    if trajectories > 1:
+        amplitudes[-1] = 0
+    return amplitudes
 
 
 def _shifted(plans: Tensor) -> Tensor:

@@ -25,7 +25,10 @@ class Task:
         self.reward = _import("env.reward", settings.reward)
         self.termination, self.dynamics = (
             None if name is None else _import(f"env.{key}", name)
-            for key, name in (("termination", settings.termination), ("dynamics", settings.dynamics))
+            for key, name in (
+                ("termination", settings.termination),
+                ("dynamics", settings.dynamics),
+            )
         )
         self.env = self.make()
         self.state_size = len(_flat_box(self.env.observation_space, "observations").low)
@@ -89,7 +92,8 @@ def _try(key: str, function: Function, arguments: tuple[Tensor, ...], shape: lis
     if not isinstance(result, Tensor) or list(result.shape) != shape:
         found = f"shape {list(result.shape)}" if isinstance(result, Tensor) else type(result)
         raise InputError(
-            f"{key} must return a tensor of shape {shape} for {given}, and returned {found}. {advice}"
+            f"{key} must return a tensor of shape {shape} for {given}, and returned {found}. "
+            + advice
         )
 
 
@@ -116,4 +120,4 @@ def _import(key: str, name: str) -> Function:
         ) from error
     if not callable(function):
         raise InputError(f"{key}={name} is not a function.")
-    return function  # type: ignore[no-any-return]
+    return function

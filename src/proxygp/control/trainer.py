@@ -113,7 +113,10 @@ class Trainer:
                 record.model_rmse, record.model_coverage = self.model.assess(*episode.transitions())
             self.model.learn(*_joined([episode] if planned else self.episodes))
             regressor = self.model.regressor
-            record.tune_seconds, record.fit_seconds = regressor.tune_seconds_, regressor.fit_seconds_
+            record.tune_seconds, record.fit_seconds = (
+                regressor.tune_seconds_,
+                regressor.fit_seconds_,
+            )
             record.fit_steps = regressor.n_iter_
         self.records.append(record)
         return record

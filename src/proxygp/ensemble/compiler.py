@@ -16,7 +16,7 @@ from pathlib import Path
 _SOURCE = Path(__file__).with_name("shallow.cpp")
 _FLAGS = ["-std=c++17", "-O2", "-ffp-contract=fast", "-shared", "-fPIC"]
 # Apple's compiler has no OpenMP, and some compilers cannot target the host.
-_OPTIONAL_FLAGS = (["-march=native", "-fopenmp"], ["-march=native"], [])
+_OPTIONAL_FLAGS = (("-march=native", "-fopenmp"), ("-march=native",), ())
 
 
 @cache

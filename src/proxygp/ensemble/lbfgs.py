@@ -64,7 +64,9 @@ class _InverseHessian:
         row = vector[:, None]
         alpha = row.bmm(self.moves.mT).bmm(self.inverse.mT)
         row = row.baddbmm(alpha, self.changes, alpha=-1)
-        row = row * self.scale if self.preconditioner is None else row.bmm(self.preconditioner)
+        row = (
+            row * self.scale if self.preconditioner is None else self.preconditioner.bmm(row.mT).mT
+        )
         beta = (alpha * self.products).baddbmm_(row, self.changes.mT, alpha=-1).bmm(self.inverse)
         return row.baddbmm_(beta, self.moves)[:, 0]
 

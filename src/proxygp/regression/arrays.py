@@ -20,7 +20,9 @@ def inputs_and_targets(
     estimator: BaseEstimator, x: Any, y: Any, *, reset: bool
 ) -> tuple[Tensor, Tensor]:
     """Targets keep their number of dimensions. With `reset`, records the inputs' columns."""
-    x, y = _validate(estimator, _plain(x), _plain(y), reset=reset, multi_output=True, y_numeric=True)
+    x, y = _validate(
+        estimator, _plain(x), _plain(y), reset=reset, multi_output=True, y_numeric=True
+    )
     try:
         return _tensor(x), _tensor(y)
     except ValueError as error:

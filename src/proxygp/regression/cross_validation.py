@@ -44,7 +44,9 @@ def cross_validate(
             architecture, priors, anchors, x, y, settings, settings.folds
         )
         candidates.append(priors)
-        costs.append([_cost(*row, settings) for row in zip(residuals, spreads, priors, strict=True)])
+        costs.append(
+            [_cost(*row, settings) for row in zip(residuals, spreads, priors, strict=True)]
+        )
     best = torch.tensor(costs).nan_to_num(torch.inf).argmin(0)
     return [candidates[index][output] for output, index in enumerate(best.tolist())]
 

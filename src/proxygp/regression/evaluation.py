@@ -46,7 +46,9 @@ def relevance(model: Regressor, x: pd.DataFrame, sources: Sequence[str]) -> pd.D
 
     before, names = predict(rows), np.array(sources)
     changes = {
-        source: np.sqrt(np.mean((predict(np.where(names == source, donors, rows)) - before) ** 2, 0))
+        source: np.sqrt(
+            np.mean((predict(np.where(names == source, donors, rows)) - before) ** 2, 0)
+        )
         for source in dict.fromkeys(sources)
     }
     return pd.DataFrame(changes).T

@@ -11,7 +11,7 @@ Z_95 = 1.959964
 
 def score(actual: ArrayLike, mean: ArrayLike, std: ArrayLike) -> dict[str, float]:
     """RMSE, mean negative log likelihood, and the share of rows inside the 95% interval."""
-    residuals = torch.tensor(np.subtract(actual, mean, dtype=np.float64))
+    residuals = torch.tensor(np.asarray(actual, dtype=np.float64) - np.asarray(mean))
     spread = torch.tensor(np.asarray(std, dtype=np.float64))
     return {
         "rmse": float(residuals.square().mean().sqrt()),

@@ -61,6 +61,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     After fitting, `prior_` holds what `prior.json` would.
     """
 
+    _x: Tensor
+    _y: Tensor
+    ensemble_: AnchoredEnsemble
+
     def __init__(
         self,
         kernel: str | Architecture = "erf",
@@ -100,8 +104,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         # Built aside, so that an error or an interrupt leaves any earlier fit as it was.
         fresh = type(self)(**self.get_params())
         fresh._start(X, y)
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(vars(fresh))
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(vars(fresh))
         return self
 
     def partial_fit(self, X: Any, y: Any) -> Self:
@@ -178,7 +182,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             model.n_features_in_ = model._x.shape[1]
             if state["named_inputs"]:
                 model.feature_names_in_ = np.array(model.prior_["inputs"], dtype=object)
-            model.x_scaler_, model.y_scaler_ = Scaler(*state["x_scaler"]), Scaler(*state["y_scaler"])
+            model.x_scaler_, model.y_scaler_ = (
+                Scaler(*state["x_scaler"]),
+                Scaler(*state["y_scaler"]),
+            )
             model._build_ensemble(state["anchors"].to(resolve_device(device)))
             model.ensemble_.weights.copy_(state["weights"])
         except (KeyError, TypeError) as error:
@@ -186,13 +193,16 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return model
 
     def checked_settings(self) -> Settings:
-        params = {k: v.item() if isinstance(v, np.generic) else v for k, v in self.get_params().items()}
+        params: dict[str, Any] = {
+            k: v.item() if isinstance(v, np.generic) else v for k, v in self.get_params().items()
+        }
         if isinstance(self.kernel, Architecture):
             params["kernel"] = self.kernel.expression
         if self.prior_file is not None:
             params["prior_file"] = os.fspath(self.prior_file)
         resolve_device(self.device)
-        return Settings(**params | {"device": str(self.device)})
+        params["device"] = str(self.device)
+        return Settings(**params)
 
     def check_shape(self, inputs: int, outputs: int) -> None:
         """Refuse, before there are any rows, a kernel or prior file that will not fit them."""
@@ -229,7 +239,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.columns_: dict[str, Any] | None = None
         self._train()
 
-    def _choose_prior(self, anchors: Tensor, names: list[str], previous: list[Prior] | None) -> None:
+    def _choose_prior(
+        self, anchors: Tensor, names: list[str], previous: list[Prior] | None
+    ) -> None:
         started, settings, inputs = time.perf_counter(), self.settings_, self._x.shape[1]
         self.x_scaler_ = Scaler.fit(self._x, settings.standardize)
         self.y_scaler_ = Scaler.fit(self._y, settings.standardize, targets=True)
@@ -245,7 +257,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             "rows": len(x),
             "tuning_rows": min(len(x), settings.tune_rows),
             "inputs": [str(column) for column in columns],
-            "outputs": [{"name": name, **entry} for name, entry in zip(names, entries, strict=True)],
+            "outputs": [
+                {"name": name, **entry} for name, entry in zip(names, entries, strict=True)
+            ],
         }
         self.tune_seconds_ = time.perf_counter() - started
 
@@ -273,7 +287,14 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if settings.calibrate and len(x) >= held_out.MIN_CALIBRATION_ROWS:
             folds = held_out.calibration_folds(len(x), settings.folds)
             residuals, variances, self._fold_weights = held_out.cross_fit(
-                ensemble.architecture, priors, ensemble.anchors, x, y, settings, folds, self._fold_weights
+                ensemble.architecture,
+                priors,
+                ensemble.anchors,
+                x,
+                y,
+                settings,
+                folds,
+                self._fold_weights,
             )
             scales = [
                 held_out.calibrate(residual, variance, 1e-6 * prior.noise)

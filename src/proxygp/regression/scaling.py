@@ -18,7 +18,9 @@ class Scaler(NamedTuple):
         # A constant column's spread is rounding error. Dividing an input by it would blow up
         # any later change, while a constant target should be predicted closely.
         constant = spread <= 1e-13 * mean.abs()
-        return cls(mean, spread.where(~constant, mean.abs().clamp_min(1) * (1e-3 if targets else 1)))
+        return cls(
+            mean, spread.where(~constant, mean.abs().clamp_min(1) * (1e-3 if targets else 1))
+        )
 
     def apply(self, data: Tensor) -> Tensor:
         return (data - self.mean) / self.scale

@@ -28,7 +28,9 @@ def save_animation(trainer: Trainer, path: Path) -> bool:
         )
         return False
     buffer = io.BytesIO()
-    frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=seconds * 1000, loop=0)
+    frames[0].save(
+        buffer, "GIF", save_all=True, append_images=frames[1:], duration=seconds * 1000, loop=0
+    )
     write_atomically(path, buffer.getvalue())
     return True
 

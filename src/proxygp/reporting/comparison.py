@@ -73,7 +73,9 @@ class Comparison:
         self.notes = [*notes, *filter(None, (run.problem() for run in runs))]
         runs = [run for run in runs if len(run.episodes)]
         if not runs:
-            raise InputError("\n".join(["No training run there has finished an episode.", *self.notes]))
+            raise InputError(
+                "\n".join(["No training run there has finished an episode.", *self.notes])
+            )
         self.groups: dict[str, dict[int, Run]] = {}
         for run, label in zip(runs, group_labels([r.record["origin"] for r in runs]), strict=True):
             self._add(label, run)
@@ -124,7 +126,10 @@ class Comparison:
                 rows.append(
                     (
                         *(label, baseline, name, window.index[0], window.index[-1], len(means)),
-                        *(t.loc[paired.index, paired.columns].mean().mean() for t in (ours, theirs)),
+                        *(
+                            t.loc[paired.index, paired.columns].mean().mean()
+                            for t in (ours, theirs)
+                        ),
                         *(means.mean(), means.sem()),
                     )
                 )
@@ -161,7 +166,9 @@ class Comparison:
         seeds, longest = set(self.rewards.seed), self.rewards.episode.max()
         for label, group in self.groups.items():
             if missing := sorted(seeds - group.keys()):
-                self.notes.append(f"Unequal: {label} has no run with seed {', '.join(map(str, missing))}.")
+                self.notes.append(
+                    f"Unequal: {label} has no run with seed {', '.join(map(str, missing))}."
+                )
             self.notes += [
                 f"Unequal: {run.directory} has {len(run.episodes)} episodes; others have {longest}."
                 for run in group.values()

@@ -40,7 +40,12 @@ def draw_comparison(comparison: Comparison, names: Mapping[str, str] | None = No
         legend = _legend(comparison, label, names)
         axis.plot(curve.timesteps, mean, marker="o", markersize=3, label=legend, **style)
         axis.fill_between(
-            curve.timesteps, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0
+            curve.timesteps,
+            mean - error,
+            mean + error,
+            color=style["color"],
+            alpha=0.15,
+            linewidth=0,
         )
     for label, dashes in zip(ceilings, itertools.cycle(LINE_STYLES[1:]), strict=False):
         means = planned[planned.group == label].groupby("seed").reward.mean()
@@ -60,7 +65,9 @@ def draw_active_learning(rounds: pd.DataFrame) -> Figure:
         for axis, (column, name) in zip(row, (("rmse", "RMSE"), ("nll", "NLL")), strict=True):
             for strategy, colour, dashes in (("active", RED, "-"), ("random", BLUE, "--")):
                 curve = rounds[(rounds.target == target) & (rounds.strategy == strategy)]
-                axis.plot(curve.labels, curve[column], f"o{dashes}", color=colour, ms=3, label=strategy)
+                axis.plot(
+                    curve.labels, curve[column], f"o{dashes}", color=colour, ms=3, label=strategy
+                )
             axis.set(xlabel="labelled rows", ylabel=f"held-out {name}", title=literal(target))
     axes[0, 0].legend(title="acquisition", frameon=False)
     return figure
@@ -80,7 +87,9 @@ def _styles(comparison: Comparison, labels: list[str]) -> list[dict[str, Any]]:
 def _legend(comparison: Comparison, label: str, names: Mapping[str, str] | None) -> str:
     runs = comparison.groups[label].values()
     incomplete = sum(run.problem() is not None for run in runs)
-    count = f"{len(runs)} seed{'s' * (len(runs) > 1)}" + f", {incomplete} incomplete" * bool(incomplete)
+    count = f"{len(runs)} seed{'s' * (len(runs) > 1)}" + f", {incomplete} incomplete" * bool(
+        incomplete
+    )
     return literal(textwrap.fill(f"{(names or {}).get(label, label)} ({count})", 85))
 
 

@@ -14,7 +14,9 @@ PALETTE = (RED, BLUE, "#e69f00", "#00694b", "#7b3294", "#8c6d31", "#e377c2", "#1
 LINE_STYLES = ("-", "--", "-.", ":")
 
 
-def panels(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Figure, Any]:
+def panels(
+    rows: int, columns: int, size: tuple[float, float], **options: Any
+) -> tuple[Figure, Any]:
     """A figure of `size` inches, and its axes as a `[rows, columns]` array."""
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **options)

@@ -77,7 +77,9 @@ class Tracker:
         self._next_step = self._run.step if self._run.resumed else 0
 
     @contextmanager
-    def _guarded(self, outcome: str = "The files in the run directory are unaffected.") -> Iterator[None]:
+    def _guarded(
+        self, outcome: str = "The files in the run directory are unaffected."
+    ) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -117,7 +119,7 @@ def round_metrics(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def _prior_metrics(prior: Mapping[str, Any]) -> dict[str, Any]:
-    metrics = {}
+    metrics: dict[str, Any] = {}
     for output in prior["outputs"]:
         values = output["hyperparameters"] | {
             "noise_variance": output["noise_variance"],

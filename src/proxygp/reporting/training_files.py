@@ -20,7 +20,9 @@ def save(directory: Path, trainer: Trainer, origin: dict[str, Any]) -> None:
     # The last good state is kept, should the newest file be damaged later.
     if (directory / _CHECKPOINT).exists():
         write_atomically(directory / _PREVIOUS, (directory / _CHECKPOINT).read_bytes())
-    write_state(directory / _CHECKPOINT, "checkpoint", {"origin": origin, "trainer": trainer.state()})
+    write_state(
+        directory / _CHECKPOINT, "checkpoint", {"origin": origin, "trainer": trainer.state()}
+    )
     table = _episodes(trainer)
     seconds = [name for name in table.columns if name.endswith("_seconds")]
     table[seconds] = table[seconds].round(4)
@@ -38,7 +40,7 @@ def read_checkpoint(directory: Path) -> dict[str, Any]:
     checkpoint, previous = directory / _CHECKPOINT, directory / _PREVIOUS
     if not started(directory):
         raise InputError(
-            f"resume={directory} holds no training run. Give the directory with {_CHECKPOINT} in it."
+            f"resume={directory} holds no training run. Give a directory with a {_CHECKPOINT}."
         )
     if not checkpoint.exists() and not (directory / "episodes.csv").exists():
         return {"origin": read_record(directory, "train")["origin"], "trainer": None}

@@ -1,5 +1,7 @@
 """The W&B workspace for training runs."""
 
+from typing import Any
+
 import wandb
 import wandb_workspaces.reports.v2 as reports
 import wandb_workspaces.workspaces as workspaces
@@ -10,7 +12,7 @@ from proxygp.reporting.tracker import logged_in
 
 def build_workspace(entity: str, project: str, name: str) -> workspaces.Workspace:
     """Runs are grouped by sweep and then by variant, so each line is a mean over seeds."""
-    sections = {
+    sections: dict[str, list[Any]] = {
         "Reward": [
             _line("Reward by prior", y=["reward"], groupby="prior.name", aggregate=True),
             _line("Reward by swept settings", y=["reward"]),
@@ -65,7 +67,7 @@ def publish_workspace(entity: str | None, project: str, name: str) -> str:
     return str(workspace.url)
 
 
-def _line(title: str, **options: object) -> reports.LinePlot:
+def _line(title: str, **options: Any) -> reports.LinePlot:
     return reports.LinePlot(
         title=title, x="timesteps", groupby_aggfunc="mean", groupby_rangefunc="stderr", **options
     )

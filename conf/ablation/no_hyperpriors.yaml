@@ -1,0 +1,4 @@
+# @package _global_
+# Plain maximum likelihood.
+prior:
+  hyperpriors: false

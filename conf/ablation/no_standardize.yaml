@@ -1,0 +1,3 @@
+# @package _global_
+# Raw inputs and targets.
+standardize: false

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Makes .venv and installs proxygp into it, with any extras named: scripts/setup.sh mujoco dev
+# Does nothing when all that is already installed. PYTHON chooses the interpreter.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+if [ ! -x .venv/bin/pip ]; then
+  python="${PYTHON:-python3}"
+  if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+    echo "proxygp needs Python 3.11 or later. Name one with PYTHON=/path/to/python." >&2
+    exit 1
+  fi
+  "$python" -m venv .venv
+fi
+
+wanted="$(cat requirements.txt pyproject.toml | cksum)"
+missing=false
+for part in base "$@"; do
+  [ "$(cat ".venv/installed-$part" 2>/dev/null)" = "$wanted" ] || missing=true
+done
+if "$missing"; then
+  echo "Installing into .venv; this takes a few minutes the first time." >&2
+  extras="$(IFS=,; echo "$*")"
+  .venv/bin/pip install --quiet --disable-pip-version-check -r requirements.txt -e ".${extras:+[$extras]}"
+  for part in base "$@"; do
+    echo "$wanted" > ".venv/installed-$part"
+  done
+fi

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Makes .venv if needed, then runs ruff, mypy and pytest. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+scripts/setup.sh dev mujoco
+.venv/bin/ruff check .
+.venv/bin/ruff format --check .
+.venv/bin/mypy
+.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal "$@"
