@@ -113,8 +113,8 @@ def _classes(axis: Axes, depth: int, residual: bool, seed: int) -> pd.DataFrame:
     # Interpolating the logits gives clean boundaries from a cheap grid.
     images = _as_image(logits).unflatten(0, (_DRAWS, -1))
     winners = functional.interpolate(images, 129, mode="bicubic", align_corners=True).argmax(1)
-    for classes, corner in zip(winners, product((0, 0.52), repeat=2), strict=True):
-        tile = axis.inset_axes((*corner, 0.48, 0.48), xticks=[], yticks=[])
+    for classes, (left, low) in zip(winners, product((0, 0.52), repeat=2), strict=True):
+        tile = axis.inset_axes((left, low, 0.48, 0.48), xticks=[], yticks=[])
         tile.imshow(to_rgba_array(_CLASS_COLOURS)[classes.numpy()], origin="lower", aspect="auto")
     axis.set(frame_on=False, xticks=[], yticks=[])
     shares = functional.one_hot(winners).double().mean((1, 2)).amax(-1)
