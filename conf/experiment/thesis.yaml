@@ -13,6 +13,7 @@ prior:
   output_bias: false
   retune: false
   rows: 600
+  noise_floor: 0.01
 
 bnn:
   width: 50

@@ -102,7 +102,6 @@ def test_two_units_find_two_periods():
     assert periods == pytest.approx([7, 30.4], rel=0.01)
 
 
-@pytest.mark.xfail(strict=True, reason="the untuned period is not among the starts")
 def test_tuning_is_no_worse_than_the_untuned_prior_where_the_spectrum_is_blind():
     x = normal(60, 2)
     y = x[:, 1] * (2 * np.pi * x[:, 0]).sin() + 0.05 * normal(60, seed=1)

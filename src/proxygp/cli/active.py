@@ -8,7 +8,7 @@ from tqdm import tqdm
 from proxygp import checks
 from proxygp.cli.datasets import read_labelled
 from proxygp.cli.job import Job
-from proxygp.cli.models import build_regressor
+from proxygp.cli.models import build_regressor, run_check
 from proxygp.cli.schemas import ActiveConfig
 from proxygp.cli.tracking import tracker_for
 from proxygp.errors import InputError
@@ -28,7 +28,7 @@ def run(config: ActiveConfig, job: Job) -> None:
     checks.whole_number("rounds", config.rounds)
     model = build_regressor(config, job)
     data = read_labelled(config, job)
-    model.check_shape(data.x.shape[1], data.y.shape[1])
+    run_check(model.check_shape, data.x.shape[1], data.y.shape[1])
     split = hold_out(data.x, data.y, config.test_fraction, config.seed)
     rounds = _affordable_rounds(config, len(split.train[0]))
     origin = job.describe(config)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from proxygp import checks
 from proxygp.cli.job import Job
 from proxygp.cli.schemas import FitConfig, PredictConfig
-from proxygp.errors import InputError
+from proxygp.errors import InputError, about
 from proxygp.regression.regressor import Regressor
 from proxygp.tables import Encoded, Encoding, ReadOptions, Table, read_table
 
@@ -95,10 +95,8 @@ def _encode(encoding: Encoding, table: Table, options: ReadOptions) -> Encoded:
 
 
 def _columns(table: Table, key: str, given: Any) -> list[str]:
-    try:
+    with about(key):
         return [table.find(one) for one in (given if isinstance(given, list) else [given])]
-    except InputError as error:
-        raise InputError(f"{key}: {error}") from None
 
 
 def _say(notes: Iterable[str]) -> None:

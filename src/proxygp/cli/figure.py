@@ -11,6 +11,7 @@ from tqdm import tqdm
 from proxygp import checks
 from proxygp.cli import train
 from proxygp.cli.job import Job
+from proxygp.cli.models import run_check
 from proxygp.cli.resources import share_of_machine
 from proxygp.cli.resuming import continued
 from proxygp.cli.schemas import FigureConfig, TrainConfig, typed
@@ -48,7 +49,7 @@ def run(config: FigureConfig, job: Job) -> None:
         return
     runs = _training_runs(config, job)
     with (
-        resume_advice(f"figure name={config.name}", job.directory),
+        resume_advice(f"figure name={config.name}", job),
         job.recording(origin) as record,
     ):
         workers = min(len(runs), cpu_count() // (config.threads or 1)) or 1
@@ -92,7 +93,7 @@ def _training_runs(config: FigureConfig, job: Job) -> list[tuple[TrainConfig, Jo
             )
             runs.append((typed(TrainConfig, settings), part))
     for settings_, part in runs[: len(_VARIANTS)]:
-        train.build_trainer(settings_, part).check_model()
+        run_check(train.build_trainer(settings_, part).check_model)
     return runs
 
 

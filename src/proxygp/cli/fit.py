@@ -5,7 +5,7 @@ from sklearn.base import clone
 
 from proxygp.cli.datasets import read_labelled
 from proxygp.cli.job import Job
-from proxygp.cli.models import build_regressor
+from proxygp.cli.models import build_regressor, run_check
 from proxygp.cli.schemas import FitConfig
 from proxygp.regression.evaluation import hold_out, relevance, scores_by_target
 from proxygp.regression.regressor import PROXY_ROWS
@@ -18,7 +18,7 @@ def run(config: FitConfig, job: Job) -> None:
     job.refuse_used_directory()
     model = build_regressor(config, job)
     data = read_labelled(config, job)
-    model.check_shape(data.x.shape[1], data.y.shape[1])
+    run_check(model.check_shape, data.x.shape[1], data.y.shape[1])
     split = hold_out(data.x, data.y, config.test_fraction, config.seed)
     (x_train, _), (x_test, y_test) = split
     with job.recording(job.describe(config)):

@@ -1,5 +1,7 @@
 """Builds a `Regressor` from the config."""
 
+import re
+from collections.abc import Callable
 from functools import reduce
 
 from proxygp.cli.job import Job
@@ -27,15 +29,19 @@ _KEYS = {
 
 
 def build_regressor(config: ModelConfig, job: Job) -> Regressor:
-    """An unfitted regressor. A bad setting is refused under its name in the config."""
     regressor = Regressor().set_params(
         **{name: reduce(getattr, key.split("."), config) for name, key in _KEYS.items()}
     )
     if config.prior.file is not None:
         regressor.prior_file = job.path(config.prior.file)
-    try:
-        regressor.checked_settings()
-    except InputError as error:
-        name, _, rest = str(error).partition(" ")
-        raise InputError(f"{_KEYS.get(name, name)} {rest}") from None
+    run_check(regressor.checked_settings)
     return regressor
+
+
+def run_check(check: Callable[..., object], *arguments: int) -> None:
+    """Run one of the regressor's checks, so that a bad setting is refused under its config key."""
+    try:
+        check(*arguments)
+    except InputError as error:
+        message = re.sub(r"^\w+", lambda name: _KEYS.get(name[0], name[0]), str(error))
+        raise InputError(message) from None

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
+from proxygp.cli.job import Job
 from proxygp.errors import RunError, Terminated
 
 
@@ -34,11 +35,14 @@ def terminable() -> Iterator[None]:
 
 
 @contextmanager
-def resume_advice(command: str, directory: Path) -> Iterator[None]:
+def resume_advice(command: str, job: Job) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, RunError):
-        _advise(command, [f"resume={directory}"])
+        if job.sweep is None:  # a sweep is advised on as a whole
+            # An extension may not have reached the checkpoint.
+            extension = [o for o in job.overrides if o.startswith("episodes=")]
+            _advise(command, [f"resume={job.directory}", *extension])
         raise
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 import sys
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from proxygp import checks
 from proxygp.cli.job import Job
-from proxygp.cli.models import build_regressor
+from proxygp.cli.models import build_regressor, run_check
 from proxygp.cli.resuming import continued
 from proxygp.cli.schemas import TrainConfig, typed
 from proxygp.cli.stopping import resume_advice
@@ -49,10 +49,9 @@ def run(config: TrainConfig, job: Job) -> None:
         if state is not None:
             trainer.restore(state)
             checks.whole_number("episodes", config.episodes, max(1, len(trainer.records)))
-        trainer.check_model()
+        run_check(trainer.check_model)
         tracker = tracker_for(config.wandb, job, origin)
-        advice = resume_advice("train", job.directory) if job.sweep is None else nullcontext()
-        with advice, job.recording(origin):
+        with resume_advice("train", job), job.recording(origin):
             training_files.save(job.directory, trainer, origin)
             with tracker:
                 _train(trainer, config, job, origin, tracker)

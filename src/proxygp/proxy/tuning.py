@@ -99,6 +99,8 @@ def starting_priors(architecture: Architecture, x: Tensor, y: Tensor, fixed: Pri
             periods[key] = x.new_tensor([candidates[d][taken[d] % CANDIDATES] for d in dims])
             taken |= {d: taken[d] + 1 for d in dims}  # units on one input take different peaks
         starts.append(Prior(values | periods, typical.noise))
+    if free:  # the spectrum can miss a period that the untuned prior has right
+        starts.append(Prior(values, typical.noise))
     return starts
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from proxygp.ensemble.anchored import AnchoredEnsemble
 from proxygp.ensemble.training import train
-from proxygp.errors import InputError
+from proxygp.errors import InputError, about
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior, ProxyGP
 from proxygp.regression import arrays, held_out
@@ -209,7 +209,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         settings = self.checked_settings()
         architecture = settings.architecture(inputs)
         if settings.prior_file is not None:
-            read_priors(settings, architecture, outputs)
+            with about("prior_file"):
+                read_priors(settings, architecture, outputs)
 
     def scaled_data(self) -> tuple[Tensor, Tensor]:
         """All rows seen so far, as the networks see them."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 
 from proxygp import checks
-from proxygp.errors import InputError
+from proxygp.errors import InputError, about
 from proxygp.priors.architecture import Architecture
 
 PRIORS = ("tuned", "default", "cross_validated")
@@ -56,13 +56,14 @@ class Settings:
     def architecture(self, inputs: int) -> Architecture:
         """Only a tuned prior has per-input variances and an output bias added to it."""
         tuned = self.prior == "tuned"
-        architecture = Architecture(
-            self.kernel, inputs, ard=tuned and self.ard, output_bias=tuned and self.output_bias
-        )
+        with about("kernel"):
+            architecture = Architecture(
+                self.kernel, inputs, ard=tuned and self.ard, output_bias=tuned and self.output_bias
+            )
         size = sum(rows * columns for rows, columns in architecture.weight_shapes(self.width))
         if size * self.members > MAX_WEIGHTS:
             raise InputError(
-                f"The ensemble would have {size * self.members:,} weights per output, and the "
-                f"limit is {MAX_WEIGHTS:,}. Lower its width, members or depth."
+                f"width {self.width} with {self.members} members makes {size * self.members:,} "
+                f"weights per output, and the limit is {MAX_WEIGHTS:,}. Lower either, or the depth."
             )
         return architecture

@@ -1,6 +1,7 @@
 """`run.json`: how a run was started, on what, and how it ended."""
 
 import json
+import os
 import platform
 import subprocess
 from collections.abc import Iterator
@@ -73,6 +74,7 @@ def _environment(device_name: str) -> dict[str, Any]:
     device = resolve_device(device_name)
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "process_id": os.getpid(),
         **_source(),
         "versions": {"python": platform.python_version()}
         | {name: metadata.version(name) for name in _LIBRARIES},

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from proxygp.errors import InputError
+from proxygp.errors import InputError, about
 from proxygp.tables import limits
 from proxygp.tables.cells import MISSING
 from proxygp.tables.columns import KINDS, Column, NumberColumn
@@ -188,10 +188,8 @@ def _refuse_repeats(names: list[str]) -> None:
 
 
 def _declared_categories(table: Table, options: ReadOptions) -> set[str]:
-    try:
+    with about("read.categories"):
         return {table.find(name) for name in options.categories or table.options.categories or []}
-    except InputError as error:
-        raise InputError(f"read.categories: {error}") from None
 
 
 def _is_empty(table: Table, name: str) -> bool:

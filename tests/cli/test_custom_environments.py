@@ -1,0 +1,119 @@
+import json
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+MODULE = """
+import gymnasium, numpy as np
+
+class Drift(gymnasium.Env):
+    def __init__(self, nan_at=None, unbounded=False, ends_at=None):
+        self.nan_at, self.ends_at, self.steps = nan_at, ends_at, 0
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+        high = np.array([np.inf if unbounded else 3, -1], "f4")
+        self.action_space = gymnasium.spaces.Box(np.array([0, -5], "f4"), high)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.time = np.random.normal(size=2), 0
+        return self.state, {}
+
+    def step(self, action):
+        self.steps, self.time = self.steps + 1, self.time + 1
+        self.state = 0.5 * self.state + action + (np.nan if self.steps == self.nan_at else 0)
+        return self.state, self.state[0] - self.state[1], self.time == self.ends_at, False, {}
+
+gymnasium.register("Drift-v0", Drift)
+
+def reward(state, action, next_state): return next_state[..., 0] - next_state[..., 1]
+def doubled(state, action, next_state): return 2 * reward(state, action, next_state)
+def unbatched(state, action, next_state): return next_state[0]
+def column(state, action, next_state): return next_state[..., :1]
+def far(next_state): return next_state[..., 0].abs() > 100
+"""
+
+
+@pytest.fixture
+def train(proxygp):
+    Path("drift.py").write_text(MODULE)
+
+    def run(*overrides):
+        return proxygp.train(
+            "env=custom", "env.id=drift:Drift-v0", "env.reward=drift.reward", *overrides
+        )
+
+    yield run
+    sys.modules.pop("drift", None)
+    gymnasium.registry.pop("Drift-v0", None)
+
+
+@pytest.mark.parametrize("planner", ["random_shooting", "icem", "mppi"])
+def test_plans_stay_inside_a_lopsided_action_box_and_improve(train, capsys, planner):
+    run = train(
+        f"planner={planner}",
+        "bnn.max_steps=100",
+        "planner.trajectories=200",
+        "env.termination=drift.far",
+    )
+    random, _, planned = torch.load(run / "checkpoint.pt")["trainer"]["episodes"]
+    actions = torch.cat([random["actions"], planned["actions"]]).numpy()
+    assert (actions >= [0, -5]).all() and (actions <= [3, -1]).all()
+    np.testing.assert_allclose(planned["actions"].mean(0), [3, -5], atol=1)
+    assert "Warning" not in capsys.readouterr().err
+
+
+def test_episodes_may_end_after_a_single_step(proxygp, train):
+    assert proxygp.episodes(train("+env.kwargs.ends_at=1"))["timesteps"] == ["1", "2", "3"]
+
+
+def test_an_environment_on_the_global_generator_resumes_from_another_directory(
+    proxygp, train, monkeypatch
+):
+    run = train().absolute()
+    expected = proxygp.episodes(run)
+    (run / "checkpoint.previous.pt").replace(run / "checkpoint.pt")
+    sys.path.remove(str(Path.cwd()))
+    del sys.modules["drift"], gymnasium.registry["Drift-v0"]
+    monkeypatch.chdir(run)
+    proxygp.resume(run)
+    assert proxygp.episodes(run) == expected
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("env.id=CartPole-v1", "Discrete"),
+        ("+env.kwargs.unbounded=true", "unbounded actions"),
+        ("env.reward=drift.unbatched", "env.reward must return a tensor of shape"),
+        ("env.reward=drift.column", "env.reward must return a tensor of shape"),
+        ("env.reward=absent.reward", "No module named 'absent'"),
+        ("env.termination=drift.reward", "env.termination failed"),
+        ("env.max_steps=null", "no episode length"),
+        ("planner.dynamics=true", "needs batched dynamics"),
+    ],
+)
+def test_an_unusable_environment_is_refused_with_the_cause(proxygp, train, override, cause):
+    assert cause in proxygp.refusal(train, override)
+    assert not Path("run").exists()
+
+
+def test_a_nan_observation_names_its_step_and_keeps_earlier_results(proxygp, train):
+    assert "step 5 of episode 3" in proxygp.refusal(train, "+env.kwargs.nan_at=29")
+    assert proxygp.episodes("run")["episode"] == ["1", "2"]
+    assert json.loads(Path("run/run.json").read_text())["status"] == "failed"
+
+
+@pytest.mark.parametrize("shaped", [False, True])
+def test_a_disagreeing_reward_warns_unless_declared(train, capsys, shaped):
+    train("env.reward=drift.doubled", f"env.shaped_reward={shaped}", "episodes=1")
+    assert ("env.reward disagrees" in capsys.readouterr().err) != shaped
+
+
+def test_an_environment_that_cannot_render_costs_only_the_animation(train, capsys):
+    run = train("animation=true", "episodes=1")
+    assert "No episode.gif" in capsys.readouterr().err
+    assert json.loads((run / "run.json").read_text())["status"] == "finished"

@@ -1,0 +1,129 @@
+import errno
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_an_extended_run_equals_an_unbroken_one(proxygp):
+    settings = ("planner=mppi", "seed=3", "bnn.calibrate=true")
+    proxygp.resume(proxygp.train(*settings, "episodes=2"), "episodes=4", "seed=3")
+    unbroken = proxygp.train(*settings, "episodes=4", into="unbroken")
+    assert proxygp.episodes("run") == proxygp.episodes(unbroken)
+    assert not any(Path("outputs/train").iterdir())
+
+
+def test_dying_in_any_write_loses_nothing(proxygp, monkeypatch):
+    expected, real_fsync = proxygp.episodes(proxygp.train("episodes=2")), os.fsync
+    for fatal in range(1, 100):
+        writes = iter(range(1000))
+
+        def fsync(descriptor, fatal=fatal, writes=writes):
+            if next(writes) >= fatal:
+                os.ftruncate(descriptor, 10)
+                raise Killed
+
+        monkeypatch.setattr(os, "fsync", fsync)
+        try:
+            proxygp.train("episodes=2", into=f"run{fatal}")
+            break
+        except Killed:
+            monkeypatch.setattr(os, "fsync", real_fsync)
+        proxygp.resume(f"run{fatal}")
+        assert proxygp.episodes(f"run{fatal}") == expected
+    assert 10 < fatal < 99
+
+
+@pytest.mark.parametrize(("sent", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
+def test_a_signal_stops_the_run_and_it_resumes_exactly(proxygp, sent, code):
+    command = [*proxygp.program, "train", *proxygp.tiny[1:], "episodes=12", "hydra.run.dir=my run"]
+    process = subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not Path("my run/prior.json").exists() and process.poll() is None:
+        time.sleep(0.005)
+    process.send_signal(getattr(signal, sent))
+    errors = process.communicate()[1]
+    assert process.returncode == code
+    assert "Traceback" not in errors
+    if sent == "SIGKILL":
+        proxygp.resume("my run")
+    else:
+        assert json.loads(Path("my run/run.json").read_text())["status"] == "stopped"
+        proxygp(*shlex.split(errors.splitlines()[-1])[1:], into=None)
+    assert proxygp.episodes("my run") == proxygp.episodes(proxygp.train("episodes=12"))
+
+
+@pytest.mark.parametrize(
+    "change", ["seed=1", "prior=default", "bnn.width=50", "experiment=thesis", "episodes=1"]
+)
+def test_a_changed_setting_is_refused(proxygp, change):
+    before = (proxygp.train("episodes=2") / "run.json").read_bytes()
+    assert change.partition("=")[0] in proxygp.refusal(proxygp.resume, "run", change)
+    assert Path("run/run.json").read_bytes() == before
+
+
+def test_a_new_run_never_overwrites_an_old_one(proxygp):
+    def files():
+        return {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+
+    proxygp.train("episodes=1")
+    before = files()
+    assert "resume=" in proxygp.refusal(proxygp.train, "seed=1")
+    assert files() == before
+
+
+def test_a_run_in_progress_cannot_be_resumed(proxygp):
+    with FileLock(proxygp.train("episodes=1") / ".lock"):
+        assert "still running" in proxygp.refusal(proxygp.resume, "run")
+
+
+def test_a_requeued_slurm_job_resumes_by_itself(proxygp, monkeypatch):
+    first = (proxygp.train("episodes=1") / "episodes.csv").read_text()
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert (proxygp.train("episodes=2") / "episodes.csv").read_text().startswith(first)
+
+
+def test_a_truncated_checkpoint_points_to_the_one_before(proxygp):
+    expected = proxygp.episodes(run := proxygp.train())
+    os.truncate(run / "checkpoint.pt", 2000)
+    message = proxygp.refusal(proxygp.resume, run)
+    assert "truncated" in message and "checkpoint.previous.pt" in message
+    shutil.copy(run / "checkpoint.previous.pt", run / "checkpoint.pt")
+    proxygp.resume(run)
+    assert proxygp.episodes(run) == expected
+
+
+def test_a_newer_checkpoint_asks_for_an_upgrade(proxygp):
+    path = proxygp.train("episodes=1") / "checkpoint.pt"
+    torch.save(torch.load(path) | {"format_version": 2}, path)
+    assert "Upgrade proxygp" in proxygp.refusal(proxygp.resume, "run")
+
+
+def test_a_full_disk_is_named_and_the_last_state_survives(proxygp, monkeypatch, capsys):
+    run, real_fsync = proxygp.train("episodes=2"), os.fsync
+
+    def fsync(descriptor):
+        if os.fstat(descriptor).st_size > (run / "checkpoint.pt").stat().st_size + 200:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert "No space left" in proxygp.refusal(proxygp.resume, run, "episodes=3")
+    monkeypatch.setattr(os, "fsync", real_fsync)
+    proxygp(*shlex.split(capsys.readouterr().err.splitlines()[-1])[1:], into=None)
+    assert proxygp.episodes(run) == proxygp.episodes(proxygp.train(into="unbroken"))

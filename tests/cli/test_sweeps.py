@@ -1,0 +1,115 @@
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+
+def record(directory):
+    return json.loads(Path(directory, "run.json").read_text())
+
+
+def sweep(proxygp, *overrides):
+    command = [
+        *proxygp.program,
+        "train",
+        "-m",
+        *proxygp.tiny[1:],
+        *overrides,
+        "hydra.sweep.dir=sweep",
+    ]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_launchers_give_the_rewards_of_single_runs(proxygp, launcher):
+    process = sweep(proxygp, "episodes=3", "seed=0,1", f"hydra/launcher={launcher}")
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    for seed in (0, 1):
+        alone = proxygp.train(f"seed={seed}", into=f"alone{seed}")
+        assert proxygp.episodes(f"sweep/{seed}") == proxygp.episodes(alone)
+        assert record(f"sweep/{seed}")["origin"]["threads"] == 1
+
+
+def test_a_job_that_submitit_requeues_resumes_by_itself(proxygp):
+    process = sweep(proxygp, "episodes=25", "hydra/launcher=submitit_local")
+    while not Path("sweep/0/prior.json").exists() and process.poll() is None:
+        time.sleep(0.01)
+    first_row = Path("sweep/0/episodes.csv").read_text().splitlines()[:2]
+    (job,) = (path for path in Path("sweep/.submitit").iterdir() if path.name.isdigit())
+    os.kill(record("sweep/0")["process_id"], signal.SIGUSR2)  # Slurm's notice of pre-emption
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    assert "Requeued job" in "".join(log.read_text() for log in job.glob("*log*"))
+    assert Path("sweep/0/episodes.csv").read_text().splitlines()[:2] == first_row
+    assert proxygp.episodes("sweep/0") == proxygp.episodes(proxygp.train("episodes=25"))
+
+
+def test_the_slurm_config_composes(proxygp, capsys):
+    proxygp("train", "hydra/launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher", into=None)
+    printed = capsys.readouterr().out
+    assert "SlurmLauncher" in printed and "max_num_timeout: 20" in printed
+
+
+def test_a_repeated_sweep_continues_but_never_replaces_other_runs(proxygp):
+    first = (proxygp.train("-m", "seed=0,1", "episodes=2") / "1/episodes.csv").read_text()
+    proxygp.train("-m", "seed=0,1", "episodes=3")
+    extended = Path("run/1/episodes.csv").read_text()
+    assert extended.startswith(first) and len(extended.splitlines()) == 4
+    assert "seed is 0" in proxygp.refusal(proxygp.train, "-m", "seed=5,6")
+    assert Path("run/1/episodes.csv").read_text() == extended
+
+
+def test_plot_pairs_seeds_and_reports_what_is_missing(proxygp, capsys):
+    proxygp.refusal(proxygp.train, "-m", "prior=default,tuned", "seed=0,-1,1,2")
+    proxygp.resume("run/7", "episodes=4")
+    Path("run/3/run.json").write_text(json.dumps(record("run/3") | {"status": "running"}))
+    capsys.readouterr()
+    plot = proxygp("plot", "runs=run", into="plot")
+    printed = capsys.readouterr().out
+    assert "Unfinished after 3 of 3 episodes" in printed and "job 1 of" in printed
+    assert "has 3 episodes; others have 4" in printed
+
+    def last(jobs):
+        return pd.Series([float(proxygp.episodes(f"run/{job}")["reward"][2]) for job in jobs])
+
+    gain = last([4, 6, 7]) - last([0, 2, 3])
+    row = pd.read_csv(plot / "comparison.csv").set_index(["group", "episode"]).loc["prior=tuned", 3]
+    assert row.reward_mean == pytest.approx(last([4, 6, 7]).mean(), rel=1e-4)
+    assert (row.difference_mean, row.difference_se) == pytest.approx(
+        (gain.mean(), gain.sem()), rel=1e-4
+    )
+    assert Image.open(plot / "comparison.png").width > 500
+
+
+def test_figure_3_10_runs_under_its_unquoted_name_and_resumes(proxygp):
+    settings = (*proxygp.tiny[1:], "name=3.10", "seeds=[4,5]")
+    run = proxygp("figure", *settings, "episodes=4")
+    proxygp("figure", "name=3.10", "resume=run", "episodes=5", into=None)
+    rewards = pd.read_csv(run / "figure_3_10.csv")
+    assert rewards.groupby("group").size().to_dict() == {
+        "default": 10,
+        "true_dynamics": 10,
+        "tuned": 10,
+    }
+    assert (
+        rewards[rewards.policy == "random"].groupby(["seed", "episode"]).reward.nunique() == 1
+    ).all()
+    alone = proxygp.train(
+        "experiment=thesis", "prior=default", "seed=5", "episodes=5", into="alone"
+    )
+    assert proxygp.episodes(run / "runs/default_5") == proxygp.episodes(alone)
+    assert (run / "figure_3_10.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize("override", ["name=3.9", "seeds=[1,1]", "episodes=3", "bnn.width=0"])
+def test_figure_refuses_bad_settings(proxygp, override):
+    overrides = {"name": "name=3.10", override.partition("=")[0]: override}
+    assert override.partition("=")[0] in proxygp.refusal(proxygp, "figure", *overrides.values())
+    assert not Path("run").exists()
