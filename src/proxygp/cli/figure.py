@@ -3,9 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-import pandas as pd
 from joblib import Parallel, cpu_count, delayed
-from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from proxygp import checks
@@ -19,8 +17,8 @@ from proxygp.cli.stopping import resume_advice
 from proxygp.errors import InputError
 from proxygp.reporting.comparison import Comparison, read_run
 from proxygp.reporting.figures import depth, gallery, learning, toy
-from proxygp.reporting.run_record import RunRecord, read_record
-from proxygp.reporting.style import save_figure
+from proxygp.reporting.figures.files import save_thesis_figure
+from proxygp.reporting.run_record import read_record
 
 _FROM_SEED = {"3.7": depth.draw, "3.8": toy.draw, "3.11": gallery.draw}
 _VARIANTS = {
@@ -44,24 +42,25 @@ def run(config: FigureConfig, job: Job) -> None:
         config = typed(FigureConfig, origin["config"])
 
     if config.name in _FROM_SEED:
-        with job.recording(origin) as record:
-            _save(record, config.name, *_FROM_SEED[config.name](config.seed))
-        return
-    runs = _training_runs(config, job)
-    with (
-        resume_advice(f"figure name={config.name}", job),
-        job.recording(origin) as record,
-    ):
-        workers = min(len(runs), cpu_count() // (config.threads or 1)) or 1
-        finished = Parallel(workers, return_as="generator_unordered")(
-            delayed(_train)(*run) for run in runs
-        )
-        for _ in tqdm(finished, "runs", len(runs), unit="run"):
-            pass
-        comparison = Comparison([read_run(part.directory) for _, part in runs])
-        _save(record, config.name, *learning.draw(comparison))
-        record.write("differences.csv", comparison.differences().to_csv(index=False))
+        with job.recording(origin):
+            drawn = _FROM_SEED[config.name](config.seed)
+            picture = save_thesis_figure(job.directory, config.name, *drawn)
+    else:
+        runs = _training_runs(config, job)
+        with resume_advice(f"figure name={config.name}", job), job.recording(origin) as record:
+            comparison = _compare(runs, config.threads or 1)
+            picture = save_thesis_figure(job.directory, config.name, *learning.draw(comparison))
+            record.write("differences.csv", comparison.differences().to_csv(index=False))
         print(comparison.summary())
+    print(f"Wrote {picture}, with a PDF and a CSV")
+
+
+def _compare(runs: list[tuple[TrainConfig, Job]], threads: int) -> Comparison:
+    workers = max(1, min(len(runs), cpu_count() // threads))
+    finished = Parallel(workers, return_as="generator_unordered")(delayed(_train)(*r) for r in runs)
+    for _ in tqdm(finished, "runs", len(runs), unit="run"):
+        pass
+    return Comparison([read_run(job.directory) for _, job in runs])
 
 
 def _training_runs(config: FigureConfig, job: Job) -> list[tuple[TrainConfig, Job]]:
@@ -100,10 +99,3 @@ def _training_runs(config: FigureConfig, job: Job) -> list[tuple[TrainConfig, Jo
 def _train(config: TrainConfig, job: Job) -> None:
     with share_of_machine(job, config):
         train.run(config, job)
-
-
-def _save(record: RunRecord, name: str, figure: Figure, numbers: pd.DataFrame) -> None:
-    stem = f"figure_{name.replace('.', '_')}"
-    save_figure(figure, *(record.directory / f"{stem}.{kind}" for kind in ("png", "pdf")))
-    record.write(f"{stem}.csv", numbers.to_csv(index=False, float_format="%.6g"))
-    print(f"Wrote {record.directory / stem}.png, .pdf and .csv")

@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import warnings
 from contextlib import closing
 from pathlib import Path
@@ -43,6 +44,7 @@ def _replay(trainer: Trainer) -> tuple[list[Image.Image], float]:
     actions = trainer.episodes[-1].actions.numpy().astype(trainer.task.action_space.dtype)
     rate = metadata.get("render_fps") or _MAX_FRAMES_PER_SECOND
     stride = math.ceil(max(len(actions) / _MAX_FRAMES, rate / _MAX_FRAMES_PER_SECOND))
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame would look for a display
     frames = []
     with closing(trainer.task.make(render_mode="rgb_array")) as env:
         trainer.reset(env, len(trainer.episodes))

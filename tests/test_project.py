@@ -1,0 +1,51 @@
+import ast
+from pathlib import Path
+
+import pytest
+from hydra import compose, initialize_config_module
+from omegaconf import OmegaConf
+
+from proxygp import Regressor
+from proxygp.cli import schemas
+from proxygp.cli.main import COMMANDS
+from proxygp.cli.models import build_regressor
+from proxygp.reporting.settings import flattened
+
+ROOT = Path(__file__).resolve().parents[1]
+LAYERS = ["priors", "proxy", "ensemble", "regression", "control", "tables", "reporting", "cli"]
+HOMES = {"hydra": "cli", "omegaconf": "cli"}
+HOMES |= dict.fromkeys(("wandb", "wandb_workspaces", "matplotlib"), "reporting")
+
+
+def imports(layer):
+    for path in (ROOT / "src" / "proxygp" / layer).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((path.name, (prefix + name.name).split(".")) for name in node.names)
+
+
+def composed(command, *overrides):
+    schemas.register()
+    with initialize_config_module("proxygp.conf", version_base="1.3"):
+        return compose(command, list(overrides))
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    later = LAYERS[LAYERS.index(layer) + 1 :]
+    for file, module in imports(layer):
+        assert not (module[0] == "proxygp" and module[1] in later), (file, module)
+        assert HOMES.get(module[0], layer) == layer, (file, module)
+
+
+@pytest.mark.parametrize("arguments", [*([c] for c in COMMANDS), ["train", "planner=mppi"]])
+def test_the_manual_covers_every_setting(arguments):
+    pages = (ROOT / "docs" / page for page in ("configuration.md", "table-files.md"))
+    manual = "".join(page.read_text(encoding="utf-8") for page in pages)
+    keys = flattened(OmegaConf.to_container(composed(*arguments)))
+    assert [key for key in keys if f"`{key}`" not in manual and not key.endswith(".name")] == []
+
+
+def test_fit_has_the_defaults_of_the_regressor():
+    assert build_regressor(composed("fit"), None).get_params() == Regressor().get_params()
