@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
 import numpy as np
@@ -47,6 +47,16 @@ def serial_torch() -> Iterator[None]:
     finally:
         torch.set_num_threads(threads)
         _reserved_threads.reset(token)
+
+
+@contextmanager
+def plain_autograd() -> Iterator[None]:
+    """Fitting needs gradients at full precision, whatever mode the caller is in."""
+    with torch.inference_mode(False), ExitStack() as stack:
+        for kind in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(kind):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
 
 
 def stream_seed(seed: int, purpose: str, index: int = 0) -> int:

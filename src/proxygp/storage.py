@@ -9,8 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from proxygp.errors import InputError, RunError
 
 FORMAT_VERSION = 1
@@ -57,6 +55,8 @@ def read_json(path: PathLike, kind: str) -> dict[str, Any]:
 
 
 def write_state(path: PathLike, kind: str, state: Mapping[str, Any]) -> None:
+    import torch  # late, since a sweep's launcher needs only JSON
+
     buffer = io.BytesIO()
     torch.save({"format_version": FORMAT_VERSION, "kind": kind, **state}, buffer)
     write_atomically(path, buffer.getvalue())
@@ -64,6 +64,8 @@ def write_state(path: PathLike, kind: str, state: Mapping[str, Any]) -> None:
 
 def read_state(path: PathLike, kind: str) -> dict[str, Any]:
     """Load tensors and plain data only: a file from a stranger cannot run code."""
+    import torch
+
     content = _read(path, kind)
     try:
         # torch.load skips the archive's checksums.

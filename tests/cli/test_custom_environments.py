@@ -1,5 +1,6 @@
 import json
 import sys
+import warnings
 from pathlib import Path
 
 import gymnasium
@@ -33,6 +34,7 @@ def reward(state, action, next_state): return next_state[..., 0] - next_state[..
 def doubled(state, action, next_state): return 2 * reward(state, action, next_state)
 def unbatched(state, action, next_state): return next_state[0]
 def column(state, action, next_state): return next_state[..., :1]
+def nan(state, action, next_state): return next_state[..., 0] * np.nan
 def far(next_state): return next_state[..., 0].abs() > 100
 """
 
@@ -66,8 +68,16 @@ def test_plans_stay_inside_a_lopsided_action_box_and_improve(train, capsys, plan
     assert "Warning" not in capsys.readouterr().err
 
 
-def test_episodes_may_end_after_a_single_step(proxygp, train):
-    assert proxygp.episodes(train("+env.kwargs.ends_at=1"))["timesteps"] == ["1", "2", "3"]
+@pytest.mark.parametrize("prior", ["tuned", "cross_validated"])
+def test_episodes_may_end_after_a_single_step(proxygp, train, prior):
+    run = train("+env.kwargs.ends_at=1", f"prior={prior}")
+    assert proxygp.episodes(run)["timesteps"] == ["1", "2", "3"]
+
+
+def test_a_reward_that_is_never_finite_warns_once(train, capsys):
+    with warnings.catch_warnings(action="default"):
+        train("env.reward=drift.nan", "env.shaped_reward=true", "episodes=2")
+    assert capsys.readouterr().err.count("No plan had a finite return") == 1
 
 
 def test_an_environment_on_the_global_generator_resumes_from_another_directory(
@@ -76,6 +86,8 @@ def test_an_environment_on_the_global_generator_resumes_from_another_directory(
     run = train().absolute()
     expected = proxygp.episodes(run)
     (run / "checkpoint.previous.pt").replace(run / "checkpoint.pt")
+    record = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(record | {"status": "running"}))
     sys.path.remove(str(Path.cwd()))
     del sys.modules["drift"], gymnasium.registry["Drift-v0"]
     monkeypatch.chdir(run)

@@ -90,7 +90,7 @@ def test_a_new_run_never_overwrites_an_old_one(proxygp):
 
 def test_a_run_in_progress_cannot_be_resumed(proxygp):
     with FileLock(proxygp.train("episodes=1") / ".lock"):
-        assert "still running" in proxygp.refusal(proxygp.resume, "run")
+        assert "still running" in proxygp.refusal(proxygp.resume, "run", "episodes=2")
 
 
 def test_a_requeued_slurm_job_resumes_by_itself(proxygp, monkeypatch):

@@ -3,11 +3,18 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
+from filelock import FileLock
 from PIL import Image
+
+from proxygp.cli import resources
+from proxygp.cli.job import Job
+from proxygp.cli.schemas import ComputeConfig
 
 
 def record(directory):
@@ -51,6 +58,36 @@ def test_a_job_that_submitit_requeues_resumes_by_itself(proxygp):
     assert proxygp.episodes("sweep/0") == proxygp.episodes(proxygp.train("episodes=25"))
 
 
+def test_local_submitit_jobs_see_the_gpus_and_stop_with_their_sweep(proxygp, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
+    Path("spy.py").write_text(
+        "import os, pathlib\n"
+        "from proxygp.control.cartpole import reward\n"
+        "pathlib.Path('gpus').write_text(os.environ['CUDA_VISIBLE_DEVICES'])\n"
+    )
+    overrides = ("episodes=100", "device=cpu", "env.reward=spy.reward")
+    process = sweep(proxygp, *overrides, "hydra/launcher=submitit_local")
+    while not Path("sweep/0/prior.json").exists() and process.poll() is None:
+        time.sleep(0.01)
+    process.terminate()
+    assert "hydra.sweep.dir=" in process.communicate()[0].splitlines()[-1]
+    with FileLock("sweep/0/.lock"):
+        assert record("sweep/0")["status"] == "stopped"
+    assert Path("gpus").read_text() == "2,3"
+
+
+def test_parallel_jobs_take_the_gpus_in_turn(monkeypatch, tmp_path):
+    chosen = []
+    monkeypatch.setattr(resources, "cpu_count", lambda: 8)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    job = Job("train", tmp_path, tmp_path, [], {}, sweep=tmp_path, launcher="JoblibLauncher")
+    with ExitStack() as running:
+        for _ in range(3):
+            running.enter_context(resources.share_of_machine(job, ComputeConfig("auto", 1)))
+    assert chosen == [0, 1, 0]
+
+
 def test_the_slurm_config_composes(proxygp, capsys):
     proxygp("train", "hydra/launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher", into=None)
     printed = capsys.readouterr().out
@@ -62,7 +99,12 @@ def test_a_repeated_sweep_continues_but_never_replaces_other_runs(proxygp):
     proxygp.train("-m", "seed=0,1", "episodes=3")
     extended = Path("run/1/episodes.csv").read_text()
     assert extended.startswith(first) and len(extended.splitlines()) == 4
-    assert "seed is 0" in proxygp.refusal(proxygp.train, "-m", "seed=5,6")
+    assert "over seed=0,1" in proxygp.refusal(proxygp.train, "-m", "seed=0,1,2")
+    assert "bnn.width is 6" in proxygp.refusal(proxygp.train, "-m", "seed=0,1", "bnn.width=7")
+    before = record("run/1")
+    proxygp.train("-m", "seed=range(2)", "episodes=2")
+    assert record("run/1") == before
+    assert before["started"] <= before["resumed"][0]["started"]
     assert Path("run/1/episodes.csv").read_text() == extended
 
 
@@ -73,7 +115,7 @@ def test_plot_pairs_seeds_and_reports_what_is_missing(proxygp, capsys):
     capsys.readouterr()
     plot = proxygp("plot", "runs=run", into="plot")
     printed = capsys.readouterr().out
-    assert "Unfinished after 3 of 3 episodes" in printed and "job 1 of" in printed
+    assert "Unfinished after 3 of 3 episodes" in printed and "2 of 8 jobs (1, 5)" in printed
     assert "has 3 episodes; others have 4" in printed
 
     def last(jobs):

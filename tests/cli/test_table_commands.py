@@ -56,6 +56,14 @@ def test_fit_predict_and_suggest(proxygp, table, capsys):
     assert "count=10 is more than the 3 complete rows" in message
 
 
+def test_a_sentinel_value_is_pointed_out(proxygp, table, capsys):
+    table.loc[20, "cost"] = -9999
+    table.to_csv("crops.csv", index=False)
+    proxygp("fit", "data=crops.csv", "target=3", *QUICK)
+    printed = capsys.readouterr().out
+    assert "'cost' is -9999 on line 22" in printed and printed.count("far from") == 1
+
+
 def test_several_targets_by_position(proxygp, table):
     proxygp("fit", "data=crops.csv", "target=[3,-1]", *QUICK)
     predicted = proxygp("predict", "model=run/model.pt", "data=crops.csv", into="predict")

@@ -92,6 +92,29 @@ def test_a_bad_setting_is_refused_by_name_before_any_work(proxygp, capsys, overr
     assert not Path("run").exists()
 
 
+@pytest.mark.parametrize("key", ["bnn.widht", "planer", "planner.temperature"])
+def test_an_added_key_that_nothing_reads_is_refused(proxygp, key):
+    assert f"no setting {key}" in proxygp.refusal(proxygp.train, f"+{key}=5")
+
+
+def test_a_run_directory_that_cannot_be_made_is_named(proxygp):
+    Path("file").touch()
+    assert "Cannot use file/run" in proxygp.refusal(proxygp.train, into="file/run")
+
+
+def test_a_users_config_directory_may_come_between_overrides(proxygp):
+    Path("mine/env").mkdir(parents=True)
+    Path("mine/env/swing.yaml").write_text((ROOT / "conf/env/pendulum.yaml").read_text())
+    run = proxygp.train("episodes=1", "--config-dir", "mine", "env=swing")
+    assert len(json.loads((run / "prior.json").read_text())["outputs"]) == 3
+
+
+@pytest.mark.parametrize("friction", [0.1, 5])
+def test_true_dynamics_that_are_not_true_get_a_warning(proxygp, capsys, friction):
+    proxygp.train("planner.dynamics=true", "episodes=1", f"+env.kwargs.friction={friction}")
+    assert ("env.dynamics disagrees" in capsys.readouterr().err) == (friction != 0.1)
+
+
 def test_a_missing_setting_is_named(proxygp):
     assert "env.id=... and env.reward=..." in proxygp.refusal(proxygp.train, "env=custom")
 

@@ -72,6 +72,7 @@ def test_a_sweep_groups_seeds_and_a_resumed_job_keeps_its_run(proxygp, runs):
     assert len({run.id for run in runs}) == 4
     proxygp.resume("run/3", "episodes=2")
     assert (runs[4].id, runs[4].group) == (runs[3].id, runs[3].group)
+    assert runs[4].rows[0] == runs[3].rows[0]  # offline, the new folder holds the whole history
 
 
 def test_a_crash_shows_as_one(proxygp, runs, monkeypatch):

@@ -144,6 +144,50 @@ def test_a_prior_file_replaces_tuning(tmp_path):
         quick(kernel="relu", prior_file=tmp_path / "prior.json").fit(*wave(30))
 
 
+def test_reordered_columns_are_refused(tmp_path):
+    frame = pd.DataFrame(wave(20)[0], columns=["a", "b"])
+    model, swapped = quick().fit(frame, frame), frame[["b", "a"]]
+    with pytest.raises(InputError, match="y's columns must keep the order"):
+        model.partial_fit(frame, swapped)
+    write_json(tmp_path / "prior.json", model.prior_)
+    for x, y in ((swapped, frame), (frame, swapped)):
+        with pytest.raises(InputError, match="must keep the order"):
+            quick(prior_file=tmp_path / "prior.json").fit(x, y)
+
+
+def test_partial_fit_follows_set_params_or_says_that_it_cannot():
+    model = quick().fit(*wave(20))
+    model.set_params(retune=True, max_steps=5).partial_fit(*wave(20, seed=1))
+    assert (model.n_iter_, model.prior_["rows"]) == (5, 40)
+    with pytest.raises(InputError, match="width has changed"):
+        model.set_params(width=3).partial_fit(*wave(5))
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
+)
+def test_fitting_ignores_the_callers_torch_mode(mode):
+    x, y = wave(20)
+    with mode():
+        model = quick(kernel="rbf").fit(x, y).partial_fit(x, y)
+    expected = quick(kernel="rbf").fit(x, y).partial_fit(x, y).predict(x)
+    np.testing.assert_array_equal(model.predict(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("scale", "options", "cause"),
+    [
+        (1e160, {}, "beyond"),
+        (1e25, {"standardize": False}, "overflow"),
+        (1, {"prior": "default", "kernel": "relu(depth=60, weight_variance=100)"}, "overflow"),
+    ],
+)
+def test_overflow_is_an_error_and_not_a_nan_model(scale, options, cause):
+    x, y = wave(20)
+    with pytest.raises(InputError, match=cause):
+        quick(max_steps=2, **options).fit(x, scale * y)
+
+
 def test_the_default_prior_keeps_its_variances_and_may_tune_the_noise():
     x, y = wave(200, noise=0.5)
     options = {"prior": "default", "kernel": "erf(weight_variance=4)", "standardize": False}

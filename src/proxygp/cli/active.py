@@ -28,7 +28,7 @@ def run(config: ActiveConfig, job: Job) -> None:
     checks.whole_number("rounds", config.rounds)
     model = build_regressor(config, job)
     data = read_labelled(config, job)
-    run_check(model.check_shape, data.x.shape[1], data.y.shape[1])
+    run_check(model.check_columns, list(data.x), list(data.y))
     split = hold_out(data.x, data.y, config.test_fraction, config.seed)
     rounds = _affordable_rounds(config, len(split.train[0]))
     origin = job.describe(config)

@@ -1,28 +1,27 @@
 """Runs one command under Hydra, and turns Hydra's complaints into plain messages."""
 
 import importlib
-import re
 import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import hydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import env_override
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from proxygp.cli import schemas
+from proxygp.cli.arguments import for_hydra
 from proxygp.cli.job import Job
 from proxygp.cli.resources import share_of_machine
-from proxygp.cli.stopping import sweep_advice, terminable
+from proxygp.cli.stopping import stop_with_launcher, terminable
+from proxygp.cli.sweeps import launching
 from proxygp.errors import InputError, RunError
-
-_PATHS = ("data", "model", "runs", "resume", "prior.file", "hydra.run.dir", "hydra.sweep.dir")
-_FREE_TEXT = (*_PATHS, "target", "kernel.expression", "read.date_format", "read.sheet")
+from proxygp.reporting.settings import flattened
 
 
 def run_app(command: str, arguments: Sequence[str]) -> None:
@@ -32,19 +31,21 @@ def run_app(command: str, arguments: Sequence[str]) -> None:
         _run_job(command, config)
 
     app = hydra.main("pkg://proxygp.conf", command, version_base="1.3")(task)
-    # Hydra's parser rejects overrides that follow a flag which follows other overrides.
-    flags_first = sorted(map(_quoted, arguments), key=lambda a: a not in ("-m", "--multirun"))
-    original, sys.argv = sys.argv, [f"proxygp {command}", *flags_first]
+    original, sys.argv = sys.argv, [f"proxygp {command}", *for_hydra(arguments)]
     try:
         # Without this, Hydra would print a traceback for every error itself.
         with (
             env_override({"HYDRA_FULL_ERROR": "1"}),
             terminable(),
-            sweep_advice(command, arguments),
+            launching(command, arguments),
         ):
             app()
     except (HydraException, OmegaConfBaseException) as error:
         raise InputError(_plain_message(error)) from error
+    except OSError as error:  # such as a run directory that cannot be made
+        if error.filename is None:
+            raise
+        raise RunError(f"Cannot use {error.filename}: {error.strerror}.") from error
     finally:
         sys.argv = original
 
@@ -53,9 +54,8 @@ def _run_job(command: str, config: DictConfig) -> None:
     """This is what launchers run, perhaps in another process."""
     job = Job.current(command)
     try:
-        if missing := sorted(OmegaConf.missing_keys(config)):
-            raise InputError(f"Give {' and '.join(f'{key}=...' for key in missing)}")
-        settings = OmegaConf.to_object(config)
+        settings = _typed(config)
+        stop_with_launcher(job)
         with terminable(), warnings.catch_warnings(), share_of_machine(job, settings):
             warnings.showwarning = _show_warning
             importlib.import_module(f"proxygp.cli.{command}").run(settings, job)
@@ -70,23 +70,18 @@ def _run_job(command: str, config: DictConfig) -> None:
             job.directory.rmdir()  # empty after a refusal, or when another directory was resumed
 
 
+def _typed(config: DictConfig) -> Any:
+    if missing := sorted(OmegaConf.missing_keys(config)):
+        raise InputError(f"Give {' and '.join(f'{key}=...' for key in missing)}")
+    settings: Any = OmegaConf.to_object(config)
+    given: Any = OmegaConf.to_container(config, resolve=True)
+    if unknown := sorted(flattened(given).keys() - flattened(asdict(settings)).keys()):
+        raise InputError(f"There is no setting {unknown[0]}; --help lists them.")
+    return settings
+
+
 def _show_warning(message: Warning | str, *details: Any, **more_details: Any) -> None:
     print(f"Warning: {message}", file=sys.stderr)
-
-
-def _quoted(argument: str) -> str:
-    """Quote a path, a column name or an expression that Hydra would reject or read as a number."""
-    key, _, value = argument.partition("=")
-    if key not in _FREE_TEXT or not value or value[0] in "'\"[":
-        return argument
-    try:
-        (override,) = OverridesParser.create().parse_overrides([argument])
-        if not isinstance(override.value(), int | float):
-            return argument
-    except (HydraException, OverrideParseException):
-        pass
-    escaped = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), value)
-    return f"{key}='{escaped}'"
 
 
 def _plain_message(error: BaseException) -> str:

@@ -16,6 +16,7 @@ from proxygp.regression.regressor import Regressor
 from proxygp.tables import Encoded, Encoding, ReadOptions, Table, read_table
 
 MIN_ROWS = 5
+_EXTREME = 100  # times the distance from the median within which 90% of a column lies
 
 
 @dataclass
@@ -58,12 +59,20 @@ def read_labelled(config: FitConfig, job: Job) -> Labelled:
             f"{table.source} has {used} complete rows, and at least {MIN_ROWS} are needed. Add "
             "rows, or leave out columns with gaps by features=[...]."
         )
-    return Labelled(
+    data = Labelled(
         pd.DataFrame(x.values[complete], columns=inputs.names),
         pd.DataFrame(y.values[complete], columns=targets.names),
         inputs,
         incomplete,
     )
+    lines = np.array(table.lines)[complete]
+    for frame in (data.x, data.y):
+        _say(
+            f"Column {name!r} is {frame[name][row]:g} on {table.unit} {lines[row]}, far from its "
+            "other values, which will swamp the fit. If that marks a gap, leave the cell empty."
+            for name, row in _extreme_values(frame)
+        )
+    return data
 
 
 def read_candidates(model: Regressor, config: PredictConfig, job: Job) -> Candidates:
@@ -80,6 +89,14 @@ def read_candidates(model: Regressor, config: PredictConfig, job: Job) -> Candid
     x = encoded.values[encoded.complete]
     frame = pd.DataFrame(x, columns=inputs.names) if named else x
     return Candidates(table, frame, np.flatnonzero(encoded.complete))
+
+
+def _extreme_values(frame: pd.DataFrame) -> list[tuple[str, int]]:
+    """Columns with a value such as −9999, and its first row."""
+    distances = (frame - frame.median()).abs()
+    spread = distances.quantile(0.9, interpolation="lower")
+    extreme = (spread > 0) & (distances.max() > _EXTREME * spread)
+    return [(name, int(distances[name].argmax())) for name in frame.columns[extreme]]
 
 
 def _read(name: str, options: ReadOptions, job: Job) -> Table:

@@ -39,7 +39,7 @@ def run(config: FigureConfig, job: Job) -> None:
     else:
         job = replace(job, directory=job.path(config.resume), hydra={})
         origin = continued(read_record(job.directory, "figure")["origin"], config, job)
-        config = typed(FigureConfig, origin["config"])
+        config, job = typed(FigureConfig, origin["config"]), job.continuing(origin)
 
     if config.name in _FROM_SEED:
         with job.recording(origin):

@@ -18,7 +18,7 @@ def run(config: FitConfig, job: Job) -> None:
     job.refuse_used_directory()
     model = build_regressor(config, job)
     data = read_labelled(config, job)
-    run_check(model.check_shape, data.x.shape[1], data.y.shape[1])
+    run_check(model.check_columns, list(data.x), list(data.y))
     split = hold_out(data.x, data.y, config.test_fraction, config.seed)
     (x_train, _), (x_test, y_test) = split
     with job.recording(job.describe(config)):

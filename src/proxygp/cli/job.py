@@ -3,17 +3,17 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from proxygp.errors import InputError
 from proxygp.reporting.settings import override_key
+from proxygp.reporting.sweep_record import read_sweep
 
 if TYPE_CHECKING:
     from proxygp.reporting.run_record import RunRecord
@@ -48,19 +48,9 @@ class Job:
         if hydra.mode == RunMode.MULTIRUN:
             job.sweep = job.path(hydra.sweep.dir)
             job.launcher = hydra.launcher._target_.rpartition(".")[2]
-            job.variant = ",".join(o for o in job._swept() if override_key(o) != "seed")
+            fixed = ["seed", *(read_sweep(job.sweep) or {}).get("fixed", ())]
+            job.variant = ",".join(o for o in job.overrides if override_key(o) not in fixed)
         return job
-
-    def _swept(self) -> list[str]:
-        """This job's overrides, less those that all jobs of the sweep share."""
-        assert self.sweep is not None
-        try:
-            given = OmegaConf.load(self.sweep / "multirun.yaml").hydra.overrides.task
-        except (OSError, AttributeError):
-            given = []
-        parsed = OverridesParser.create().parse_overrides(list(given))
-        fixed = {override.key_or_group for override in parsed if not override.is_sweep_override()}
-        return [override for override in self.overrides if override_key(override) not in fixed]
 
     @property
     def runs_alone(self) -> bool:
@@ -74,6 +64,11 @@ class Job:
 
     def path(self, name: str) -> Path:
         return self.launched_from / Path(name).expanduser()
+
+    def continuing(self, origin: dict[str, Any]) -> "Job":
+        """Relative paths and modules keep the meaning that they had when the run began."""
+        began_in = Path(origin["launched_from"])
+        return replace(self, launched_from=began_in) if began_in.is_dir() else self
 
     def refuse_used_directory(self) -> None:
         if found := [name for name in _RESULTS if (self.directory / name).exists()]:

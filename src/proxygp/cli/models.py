@@ -38,7 +38,7 @@ def build_regressor(config: ModelConfig, job: Job) -> Regressor:
     return regressor
 
 
-def run_check(check: Callable[..., object], *arguments: int) -> None:
+def run_check(check: Callable[..., object], *arguments: object) -> None:
     """Run one of the regressor's checks, so that a bad setting is refused under its config key."""
     try:
         check(*arguments)

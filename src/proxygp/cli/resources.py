@@ -1,5 +1,6 @@
 """Each job's share of the machine's cores and GPUs."""
 
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -13,6 +14,9 @@ from proxygp import checks
 from proxygp.cli.job import Job
 from proxygp.cli.schemas import ComputeConfig
 
+LAUNCHER_GPUS = "PROXYGP_LAUNCHER_GPUS"
+_LOCAL_LAUNCHERS = ("JoblibLauncher", "LocalLauncher")
+_JOBS_PER_GPU = 4
 _POLL_SECONDS = 0.2
 
 
@@ -26,19 +30,30 @@ def share_of_machine(job: Job, config: object) -> Iterator[None]:
         checks.whole_number("threads", config.threads, 1, 1024)
     cores = cpu_count()
     threads = config.threads or _default_threads(job, cores)
+    slots = job.sweep / ".slots" if job.sweep and job.launcher in _LOCAL_LAUNCHERS else None
+    if job.launcher == "LocalLauncher":
+        _restore_gpus()
     with ExitStack() as stack:
-        slot = 0
-        if job.sweep is not None and job.launcher in ("JoblibLauncher", "LocalLauncher"):
-            slots = max(1, cores // threads)
-            slot = stack.enter_context(_free_slot(job.sweep / ".slots", slots))
+        if slots:
+            stack.enter_context(_free_slot(slots / "cores", max(1, cores // threads)))
 
         import torch
 
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
-        if config.device in ("auto", "cuda") and torch.cuda.device_count() > 1:
-            torch.cuda.set_device(slot % torch.cuda.device_count())
+        if slots and config.device in ("auto", "cuda") and (gpus := torch.cuda.device_count()):
+            slot = stack.enter_context(_free_slot(slots / "gpus", gpus * _JOBS_PER_GPU))
+            torch.cuda.set_device(slot % gpus)
         yield
+
+
+def _restore_gpus() -> None:
+    """Submitit's local launcher hides the GPUs, or gives every job the same ones."""
+    visible = json.loads(os.environ[LAUNCHER_GPUS])
+    if visible is None:
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    else:
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible
 
 
 def _default_threads(job: Job, cores: int) -> int:

@@ -33,6 +33,7 @@ def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str
                 "episodes= may change when a run continues: drop the setting, or start a new run "
                 "in another directory."
             )
-    if "episodes" in keys:
+    # A repeated sweep does not shorten a job that was extended on its own.
+    if "episodes" in keys and (config.resume is not None or config.episodes > before["episodes"]):
         return origin | {"config": origin["config"] | {"episodes": config.episodes}}
     return origin

@@ -1,19 +1,21 @@
 """Stopping by Ctrl-C or SIGTERM, and telling the user how to go on."""
 
+import os
 import shlex
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from filelock import FileLock
 
 from proxygp.cli.job import Job
 from proxygp.errors import RunError, Terminated
+
+LAUNCHER_LOCK = ".launcher"
+_POLL_SECONDS = 0.5
 
 
 @contextmanager
@@ -34,6 +36,20 @@ def terminable() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
+def stop_with_launcher(job: Job) -> None:
+    """Submitit's local jobs would outlive a stopped sweep, and keep their directories locked."""
+    if job.sweep is None or job.launcher != "LocalLauncher":
+        return
+    launcher = FileLock(job.sweep / LAUNCHER_LOCK)
+
+    def watch() -> None:
+        with launcher.acquire(poll_interval=_POLL_SECONDS):  # free once the launcher has gone
+            os.kill(os.getpid(), signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # background shells ignore it
+    threading.Thread(target=watch, daemon=True).start()
+
+
 @contextmanager
 def resume_advice(command: str, job: Job) -> Iterator[None]:
     try:
@@ -42,31 +58,10 @@ def resume_advice(command: str, job: Job) -> Iterator[None]:
         if job.sweep is None:  # a sweep is advised on as a whole
             # An extension may not have reached the checkpoint.
             extension = [o for o in job.overrides if o.startswith("episodes=")]
-            _advise(command, [f"resume={job.directory}", *extension])
+            advise(command, [f"resume={job.directory}", *extension])
         raise
 
 
-@contextmanager
-def sweep_advice(command: str, arguments: Sequence[str]) -> Iterator[None]:
-    SweepWatcher.directory = None
-    try:
-        yield
-    except KeyboardInterrupt:
-        if command == "train" and SweepWatcher.directory is not None:
-            others = [a for a in arguments if not a.startswith("hydra.sweep.dir=")]
-            _advise(command, [*others, f"hydra.sweep.dir={SweepWatcher.directory}"])
-        raise
-
-
-class SweepWatcher(Callback):
-    """Notes the sweep's directory in the launching process, where Hydra does not expose it."""
-
-    directory: ClassVar[Path | None] = None
-
-    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        SweepWatcher.directory = Path(config.hydra.sweep.dir).absolute()
-
-
-def _advise(command: str, arguments: Sequence[str]) -> None:
+def advise(command: str, arguments: Sequence[str]) -> None:
     line = f"proxygp {command} {shlex.join(arguments)}"
     print(f"\nStopped. To continue from the last finished episode:\n  {line}", file=sys.stderr)

@@ -36,7 +36,7 @@ def run(config: TrainConfig, job: Job) -> None:
         checkpoint = training_files.read_checkpoint(job.directory)
         origin, state = continued(checkpoint["origin"], config, job), checkpoint["trainer"]
         config = typed(TrainConfig, origin["config"])
-        job = replace(job, launched_from=Path(origin["launched_from"]))
+        job = job.continuing(origin)
         # PyTorch's rounding depends on the number of threads.
         torch.set_num_threads(min(origin["threads"], torch.get_num_threads()))
     else:
@@ -49,6 +49,12 @@ def run(config: TrainConfig, job: Job) -> None:
         if state is not None:
             trainer.restore(state)
             checks.whole_number("episodes", config.episodes, max(1, len(trainer.records)))
+            if _finished(trainer, config) and training_files.closed(job.directory):
+                why = (
+                    "its episodes" if len(trainer.records) >= config.episodes else "stop_at_reward"
+                )
+                print(f"The run in {job.directory} has already reached {why}.")
+                return
         run_check(trainer.check_model)
         tracker = tracker_for(config.wandb, job, origin)
         with resume_advice("train", job), job.recording(origin):
@@ -78,8 +84,7 @@ def build_trainer(config: TrainConfig, job: Job) -> Trainer:
     regressor = build_regressor(config, job)
 
     # Users' environments and rewards usually lie beside the command that names them.
-    if str(job.launched_from) not in sys.path:
-        sys.path.append(str(job.launched_from))
+    sys.path += [str(p) for p in (job.launched_from, Path.cwd()) if str(p) not in sys.path]
     task = Task(config.env, resolve_device(config.device))
     return Trainer(
         task,
@@ -94,8 +99,8 @@ def build_trainer(config: TrainConfig, job: Job) -> Trainer:
 def _train(
     trainer: Trainer, config: TrainConfig, job: Job, origin: dict[str, Any], tracker: Tracker
 ) -> None:
-    for record in trainer.records:
-        tracker.log(record.timesteps, episode_metrics(record, None))
+    for record, prior in zip(trainer.records, trainer.priors, strict=True):
+        tracker.log(record.timesteps, episode_metrics(record, prior))
     done = len(trainer.records)
     with tqdm(
         desc="episode",

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -25,6 +24,13 @@ class LearnedDynamics:
     def __init__(self, regressor: Regressor, angles: Sequence[int], angle_features: bool) -> None:
         self.regressor, self.angles = regressor, list(angles)
         self.encoded = self.angles if angle_features else []
+
+    def columns(self, state_size: int, action_size: int) -> tuple[list[str], list[str]]:
+        """The names of the regressor's inputs and of its targets."""
+        names = [f"state_{i}" for i in range(state_size)]
+        inputs = [f"sin_{name}" if i in self.encoded else name for i, name in enumerate(names)]
+        inputs += [f"action_{i}" for i in range(action_size)]
+        return inputs + [f"cos_{names[i]}" for i in self.encoded], names
 
     def learn(self, states: Tensor, actions: Tensor, next_states: Tensor) -> None:
         """Add transitions, and retrain on all that have been added."""
@@ -73,15 +79,17 @@ class LearnedDynamics:
     def _table(
         self, states: Tensor, actions: Tensor, next_states: Tensor
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        changes = (next_states - states).numpy()
-        # An environment that wraps its angles jumps by a full turn where the motion is small.
-        changes[:, self.angles] -= 2 * math.pi * np.round(changes[:, self.angles] / (2 * math.pi))
-        names = [f"state_{i}" for i in range(states.shape[1])]
-        columns = [f"sin_{name}" if i in self.encoded else name for i, name in enumerate(names)]
-        columns += [f"action_{i}" for i in range(actions.shape[1])]
-        columns += [f"cos_{names[i]}" for i in self.encoded]
         inputs = self._inputs(states.mT, actions.mT).mT.numpy()
+        changes = state_changes(states, next_states, self.angles).numpy()
+        columns, names = self.columns(states.shape[1], actions.shape[1])
         return pd.DataFrame(inputs, columns=columns), pd.DataFrame(changes, columns=names)
+
+
+def state_changes(states: Tensor, next_states: Tensor, angles: list[int]) -> Tensor:
+    changes = next_states - states
+    # An environment that wraps its angles jumps by a full turn where the motion is small.
+    changes[:, angles] -= 2 * math.pi * (changes[:, angles] / (2 * math.pi)).round()
+    return changes
 
 
 def true_rollout(dynamics: Callable[[Tensor, Tensor], Tensor]) -> Rollout:

@@ -164,7 +164,9 @@ def _colouring(steps: int, exponent: float) -> Tensor:
 @cache
 def _amplitudes(trajectories: int, ratio: float) -> Tensor:
     """Full noise explores; fainter noise makes the fine corrections that balancing needs."""
-    amplitudes = ratio ** -torch.linspace(-1, 1, trajectories).clamp_min(0)
+    # Golden-ratio steps give each member's run of trajectories the same mix of amplitudes.
+    evenly_spread = (torch.arange(trajectories).double() * (math.sqrt(5) - 1) / 2).frac().float()
+    amplitudes = ratio ** (1 - 2 * evenly_spread).clamp_max(0)
     if trajectories > 1:
         amplitudes[-1] = 0
     return amplitudes

@@ -1,5 +1,7 @@
 """The return of candidate plans under a model of the dynamics."""
 
+import warnings
+
 import torch
 from torch import Tensor
 
@@ -20,7 +22,14 @@ def planned_returns(task: Task, rollout: Rollout, state: Tensor, plans: Tensor) 
     if task.termination is not None:
         ended = task.termination(states[1:-1]).cumsum(0, dtype=torch.int16) > 0
         rewards[1:].masked_fill_(ended, 0)
-    return rewards.sum(0).nan_to_num(-torch.inf, -torch.inf, -torch.inf).cpu()
+    returns = rewards.sum(0).nan_to_num(-torch.inf, -torch.inf, -torch.inf).cpu()
+    if returns.max() == -torch.inf:
+        warnings.warn(
+            "No plan had a finite return, so an arbitrary one was taken. Check env.reward for NaN, "
+            "or shorten planner.horizon.",
+            stacklevel=1,
+        )
+    return returns
 
 
 def to_action_box(task: Task, unit: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import random
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from proxygp.control.agreement import compare_dynamics, compare_reward
 from proxygp.control.dynamics import LearnedDynamics, true_rollout
 from proxygp.control.planners import Planner
 from proxygp.control.returns import planned_returns, to_action_box
@@ -73,6 +73,7 @@ class Trainer:
         self.seed, self.random_episodes, self.sampled = seed, random_episodes, sampled
         self.episodes: list[Episode] = []
         self.records: list[Record] = []
+        self.priors: list[dict[str, Any] | None] = []  # as they stood after each episode
         if model is None and task.dynamics is None:
             raise InputError(
                 "planner.dynamics=true needs batched dynamics, which this environment lacks. "
@@ -82,7 +83,7 @@ class Trainer:
     def check_model(self) -> None:
         """Refuse now a kernel or prior file that would fail after the random episodes."""
         if self.model is not None and self.prior is None:
-            self.model.regressor.check_shape(self._inputs(), self.task.state_size)
+            self.model.regressor.check_columns(*self._columns())
 
     @property
     def prior(self) -> dict[str, Any] | None:
@@ -106,8 +107,11 @@ class Trainer:
             float(episode.rewards.sum()),
             plan_seconds=seconds if planned else 0.0,
         )
-        if number == self.random_episodes:
-            self._compare_rewards()
+        if number == max(1, self.random_episodes):
+            rewards = torch.cat([past.rewards for past in self.episodes])
+            compare_reward(self.task, _joined(self.episodes), rewards)
+            if self.model is None:
+                compare_dynamics(self.task, _joined(self.episodes))
         if self.model is not None and number >= self.random_episodes:
             if planned:
                 record.model_rmse, record.model_coverage = self.model.assess(*episode.transitions())
@@ -119,6 +123,7 @@ class Trainer:
             )
             record.fit_steps = regressor.n_iter_
         self.records.append(record)
+        self.priors.append(self.prior)
         return record
 
     def reset(self, env: gymnasium.Env[Any, Any], number: int) -> Any:
@@ -133,12 +138,14 @@ class Trainer:
         return {
             "episodes": [episode._asdict() for episode in self.episodes],
             "records": [asdict(record) for record in self.records],
+            "priors": self.priors,
             "model": self.model.regressor.state() if self.model and self.prior else None,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.episodes = [Episode(**episode) for episode in state["episodes"]]
         self.records = [Record(**record) for record in state["records"]]
+        self.priors = list(state["priors"])
         if self.model is not None and state["model"] is not None:
             self.model.regressor = Regressor.from_state(state["model"], str(self.task.device))
 
@@ -146,11 +153,12 @@ class Trainer:
         if self.model is None:
             return False
         settings = self.model.regressor.checked_settings()
-        return not (settings.compiled and has_fast_path(settings.architecture(self._inputs())))
+        inputs = len(self._columns()[0])
+        return not (settings.compiled and has_fast_path(settings.architecture(inputs)))
 
-    def _inputs(self) -> int:
+    def _columns(self) -> tuple[list[str], list[str]]:
         assert self.model is not None
-        return self.task.state_size + len(self.task.low) + len(self.model.encoded)
+        return self.model.columns(self.task.state_size, len(self.task.low))
 
     def _policy(self, number: int, planned: bool) -> Callable[[Tensor], Tensor]:
         task, generator = self.task, stream(self.seed, "actions", number)
@@ -165,9 +173,9 @@ class Trainer:
         return lambda state: act(partial(planned_returns, task, rollout, state))
 
     def _play(self, number: int, policy: Callable[[Tensor], Tensor]) -> tuple[Episode, float]:
-        env, space = self.task.env, self.task.action_space
+        env, space, size = self.task.env, self.task.action_space, self.task.state_size
         observation = self.reset(env, number)
-        states, actions, rewards = [_finite(observation, "observation", number, 0)], [], []
+        states, actions, rewards = [_checked(observation, "observation", size, number, 0)], [], []
         seconds, done = 0.0, False
         while not done:
             started = time.perf_counter()
@@ -177,36 +185,24 @@ class Trainer:
             action = action.clip(space.low, space.high)  # rounding can land just outside
             actions.append(torch.tensor(action, dtype=torch.float64))
             observation, reward, terminated, truncated, _ = env.step(action)
-            states.append(_finite(observation, "observation", number, len(actions)))
-            rewards.append(_finite(reward, "reward", number, len(actions)).reshape(()))
+            states.append(_checked(observation, "observation", size, number, len(actions)))
+            rewards.append(_checked(reward, "reward", 1, number, len(actions))[0])
             done = terminated or truncated
         return Episode(*(torch.stack(part) for part in (states, actions, rewards))), seconds
-
-    def _compare_rewards(self) -> None:
-        if self.task.settings.shaped_reward:
-            return
-        actual = torch.cat([episode.rewards for episode in self.episodes])
-        transitions = (part.float().to(self.task.device) for part in _joined(self.episodes))
-        with torch.no_grad():
-            gap = (self.task.reward(*transitions).cpu() - actual).abs().max()
-        if not gap <= 1e-3 * actual.abs().max() + 1e-6:
-            warnings.warn(
-                f"env.reward disagrees with the environment's own rewards on the random episodes, "
-                f"by up to {gap:.3g} a step. Correct it, or set env.shaped_reward=true if that is "
-                "meant. Results always report the environment's own rewards.",
-                stacklevel=2,
-            )
 
 
 def _joined(episodes: list[Episode]) -> list[Tensor]:
     return [torch.cat(parts) for parts in zip(*(e.transitions() for e in episodes), strict=True)]
 
 
-def _finite(value: Any, what: str, episode: int, step: int) -> Tensor:
-    result = torch.from_numpy(np.array(value, dtype=np.float64))
-    if not result.isfinite().all():
+def _checked(value: Any, what: str, size: int, episode: int, step: int) -> Tensor:
+    result = torch.from_numpy(np.array(value, dtype=np.float64)).flatten()
+    if len(result) != size or not result.isfinite().all():
+        problem = f"a NaN or infinite {what}"
+        if len(result) != size:
+            problem = f"{len(result)} numbers in place of {size} as its {what}"
         raise RunError(
-            f"The environment returned a NaN or infinite {what} at step {step} of episode "
-            f"{episode}: {value}. Earlier episodes are saved."
+            f"The environment returned {problem} at step {step} of episode {episode}: {value}. "
+            "Earlier episodes are saved."
         )
     return result

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from proxygp.errors import InputError
 
+_LARGEST = 1e100  # sums of squares stay finite
+
 
 def inputs(estimator: BaseEstimator, x: Any) -> Tensor:
     """`[rows, inputs]`, with the columns that the estimator was fitted on."""
@@ -24,9 +26,22 @@ def inputs_and_targets(
         estimator, _plain(x), _plain(y), reset=reset, multi_output=True, y_numeric=True
     )
     try:
-        return _tensor(x), _tensor(y)
+        tensors = _tensor(x), _tensor(y)
     except ValueError as error:
         raise InputError(f"y must hold numbers: {error}") from None
+    for name, values in zip(("inputs", "targets"), tensors, strict=True):
+        if not (values.abs() <= _LARGEST).all():
+            raise InputError(
+                f"The {name} hold NaN, infinity or a value beyond ±{_LARGEST:g}. Remove those "
+                "rows, or change the units."
+            )
+    return tensors
+
+
+def refuse_reordering(what: str, known: list[str], given: list[str]) -> None:
+    """Columns are matched by position, so a known name in another place is a mistake."""
+    if any(name != old and name in known for name, old in zip(given, known, strict=True)):
+        raise InputError(f"{what} must keep the order {known}, and are {given}.")
 
 
 def target_names(y: Any, count: int) -> list[str]:

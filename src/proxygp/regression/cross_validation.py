@@ -1,11 +1,11 @@
 """The alternative to the proxy GP: choose the prior by training the ensemble on every fold."""
 
 import itertools
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from proxygp.errors import InputError
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.proxy.tuning import starting_priors, target_variance
@@ -25,11 +25,8 @@ def cross_validate(
     settings: Settings,
 ) -> list[Prior]:
     """For each output, the grid point with the lowest held-out negative log likelihood."""
-    if len(x) < settings.folds:
-        raise InputError(
-            f"prior=cross_validated needs a row for each of its {settings.folds} folds, and there "
-            f"are {len(x)}. Add data, or use prior=tuned."
-        )
+    # An episode can end before there is a row for each fold.
+    settings = replace(settings, folds=max(2, min(settings.folds, len(x))))
     centres = [starting_priors(architecture, x, column, fixed)[0] for column in y.mT]
     variances = [target_variance(column) for column in y.mT]
     candidates, costs = [], []

@@ -9,24 +9,26 @@ from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior, ProxyGP
 from proxygp.proxy.tuning import tune, tune_noise
 from proxygp.regression.cross_validation import cross_validate
-from proxygp.regression.prior_report import describe_output, read_priors
+from proxygp.regression.prior_report import describe_output
 from proxygp.regression.settings import Settings
 from proxygp.runtime import stream
 
 
 def choose_priors(
-    architecture: Architecture,
     settings: Settings,
     anchors: Tensor,
     x: Tensor,
     y: Tensor,
     input_scale: Tensor,
     previous: list[Prior] | None,
+    given: list[Prior] | None,
 ) -> list[dict[str, Any]]:
     """Each output's prior for the scaled data `x` and `y`, as its entry in `prior.json`.
 
-    Periods are in the data's own units in `previous` and in the result.
+    A search starts from `previous`, and `given` replaces the search. In both, and in the result,
+    periods are in the data's own units.
     """
+    architecture = settings.architecture(x.shape[1])
     rows = sample_rows(len(x), settings.tune_rows, settings.seed)
     inputs, targets = x[rows].to(anchors.device), y[rows].to(anchors.device).mT.contiguous()
 
@@ -35,8 +37,8 @@ def choose_priors(
 
     fixed = scaled(Prior(architecture.fixed_values(), settings.noise_variance))
     starts = [scaled(prior) for prior in previous] if previous else [fixed] * len(targets)
-    if settings.prior_file is not None and not previous:
-        priors = [scaled(prior) for prior in read_priors(settings, architecture, len(targets))]
+    if given is not None:
+        priors = [scaled(prior) for prior in given]
     elif settings.prior == "tuned":
         priors = [
             tune(

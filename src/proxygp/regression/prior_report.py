@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-from proxygp.errors import InputError
+from proxygp.errors import InputError, about
 from proxygp.priors.architecture import OUTPUT_BIAS, Architecture
 from proxygp.proxy.gp import Prior
+from proxygp.regression.arrays import refuse_reordering
 from proxygp.regression.settings import Settings
 from proxygp.storage import read_json
 
@@ -36,12 +37,22 @@ def priors_in(report: dict[str, Any]) -> list[Prior]:
     ]
 
 
-def read_priors(settings: Settings, architecture: Architecture, outputs: int) -> list[Prior]:
-    """The priors in `settings.prior_file`, which must fit the model that is being built."""
-    path = str(settings.prior_file)
+def read_priors(settings: Settings, inputs: list[str], targets: list[str]) -> list[Prior] | None:
+    """The priors in `settings.prior_file`, if any. They must fit a model of these columns."""
+    architecture = settings.architecture(len(inputs))
+    if settings.prior_file is None:
+        return None
+    with about("prior_file"):
+        return _read(settings.prior_file, settings, architecture, inputs, targets)
+
+
+def _read(
+    path: str, settings: Settings, architecture: Architecture, inputs: list[str], targets: list[str]
+) -> list[Prior]:
     report = read_json(path, "prior file")
     try:
         priors = priors_in(report)
+        known_targets = [output["name"] for output in report["outputs"]]
         found = {
             "kernel": "".join(report["kernel"].split()),
             "standardize": report["standardize"],
@@ -50,13 +61,15 @@ def read_priors(settings: Settings, architecture: Architecture, outputs: int) ->
         }
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError):
         raise InputError(f"{path} is not a prior.json written by proxygp.") from None
-    wanted = "".join(settings.kernel.split()), settings.standardize, architecture.input_dim, outputs
+    wanted = "".join(settings.kernel.split()), settings.standardize, len(inputs), len(targets)
     for (what, theirs), ours in zip(found.items(), wanted, strict=True):
         if theirs != ours:
             raise InputError(
                 f"The prior file {path} does not fit: {what} is {theirs} there and {ours} here. "
                 "Use the settings and kind of data that it was made with."
             )
+    refuse_reordering("The inputs", report["inputs"], inputs)
+    refuse_reordering("The targets", known_targets, targets)
     return [_fitted(prior, architecture, path) for prior in priors]
 
 

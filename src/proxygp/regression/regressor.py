@@ -1,5 +1,6 @@
 """Normalise, tune, transfer and fit."""
 
+import copy
 import os
 import time
 from dataclasses import asdict
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from proxygp.ensemble.anchored import AnchoredEnsemble
 from proxygp.ensemble.training import train
-from proxygp.errors import InputError, about
+from proxygp.errors import InputError
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior, ProxyGP
 from proxygp.regression import arrays, held_out
@@ -22,7 +23,7 @@ from proxygp.regression.prior_choice import choose_priors, rescale_periods, samp
 from proxygp.regression.prior_report import priors_in, read_priors
 from proxygp.regression.scaling import Scaler
 from proxygp.regression.settings import Settings
-from proxygp.runtime import resolve_device, stream
+from proxygp.runtime import plain_autograd, resolve_device, stream
 from proxygp.storage import PathLike, read_state, write_state
 
 Array = NDArray[np.float64]
@@ -63,6 +64,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     _x: Tensor
     _y: Tensor
+    settings_: Settings
     ensemble_: AnchoredEnsemble
 
     def __init__(
@@ -103,7 +105,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Start afresh on inputs `[rows, inputs]` and targets `[rows]` or `[rows, targets]`."""
         # Built aside, so that an error or an interrupt leaves any earlier fit as it was.
         fresh = type(self)(**self.get_params())
-        fresh._start(X, y)
+        with plain_autograd():
+            fresh._start(X, y)
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(vars(fresh))
         return self
@@ -112,17 +115,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Add rows, and continue from the present weights on all rows seen so far."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y)
-        x, targets = arrays.inputs_and_targets(self, X, y, reset=False)
-        targets = targets.reshape(len(x), -1)
-        if targets.shape[1] != self._y.shape[1]:
-            raise InputError(f"y has {targets.shape[1]} targets; the model has {self._y.shape[1]}.")
-        self._x, self._y = torch.cat([self._x, x]), torch.cat([self._y, targets])
-        self.tune_seconds_ = 0.0
-        if self.settings_.retune and len(self._x) >= _RETUNE_GROWTH * self.prior_["rows"]:
-            names = [output["name"] for output in self.prior_["outputs"]]
-            self._choose_prior(self.ensemble_.anchors, names, priors_in(self.prior_))
-            self.ensemble_.set_priors(self._priors())
-        self._train()
+        grown = copy.copy(self)
+        with plain_autograd():
+            grown.ensemble_ = copy.deepcopy(self.ensemble_)
+            grown._grow(X, y)
+        self.__dict__.update(vars(grown))
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -204,13 +201,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         params["device"] = str(self.device)
         return Settings(**params)
 
-    def check_shape(self, inputs: int, outputs: int) -> None:
+    def check_columns(self, inputs: list[str], targets: list[str]) -> None:
         """Refuse, before there are any rows, a kernel or prior file that will not fit them."""
-        settings = self.checked_settings()
-        architecture = settings.architecture(inputs)
-        if settings.prior_file is not None:
-            with about("prior_file"):
-                read_priors(settings, architecture, outputs)
+        read_priors(self.checked_settings(), inputs, targets)
 
     def scaled_data(self) -> tuple[Tensor, Tensor]:
         """All rows seen so far, as the networks see them."""
@@ -240,6 +233,21 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.columns_: dict[str, Any] | None = None
         self._train()
 
+    def _grow(self, X: Any, y: Any) -> None:
+        self.settings_ = self.settings_.changed_to(self.checked_settings())
+        x, targets = arrays.inputs_and_targets(self, X, y, reset=False)
+        targets = targets.reshape(len(x), -1)
+        names = [output["name"] for output in self.prior_["outputs"]]
+        if targets.shape[1] != len(names):
+            raise InputError(f"y has {targets.shape[1]} targets; the model has {len(names)}.")
+        arrays.refuse_reordering("y's columns", names, arrays.target_names(y, len(names)))
+        self._x, self._y = torch.cat([self._x, x]), torch.cat([self._y, targets])
+        self.tune_seconds_ = 0.0
+        if self.settings_.retune and len(self._x) >= _RETUNE_GROWTH * self.prior_["rows"]:
+            self._choose_prior(self.ensemble_.anchors, names, priors_in(self.prior_))
+            self.ensemble_.set_priors(self._priors())
+        self._train()
+
     def _choose_prior(
         self, anchors: Tensor, names: list[str], previous: list[Prior] | None
     ) -> None:
@@ -247,17 +255,17 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.x_scaler_ = Scaler.fit(self._x, settings.standardize)
         self.y_scaler_ = Scaler.fit(self._y, settings.standardize, targets=True)
         x, y = self.scaled_data()
-        entries = choose_priors(
-            settings.architecture(inputs), settings, anchors, x, y, self.x_scaler_.scale, previous
-        )
-        columns = getattr(self, "feature_names_in_", [f"x{i}" for i in range(inputs)])
+        unnamed = (f"x{i}" for i in range(inputs))
+        columns = [str(name) for name in getattr(self, "feature_names_in_", unnamed)]
+        given = None if previous else read_priors(settings, columns, names)
+        entries = choose_priors(settings, anchors, x, y, self.x_scaler_.scale, previous, given)
         self.prior_: dict[str, Any] = {
             "kernel": settings.kernel,
             "prior": settings.prior,
             "standardize": settings.standardize,
             "rows": len(x),
             "tuning_rows": min(len(x), settings.tune_rows),
-            "inputs": [str(column) for column in columns],
+            "inputs": columns,
             "outputs": [
                 {"name": name, **entry} for name, entry in zip(names, entries, strict=True)
             ],
@@ -283,6 +291,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.n_iter_ = train(
             ensemble, x, y.mT[:, None], max_steps=settings.max_steps, tolerance=settings.tolerance
         )
+        if not ensemble.objective(x, y.mT[:, None])(ensemble.weights)[0].isfinite().all():
+            raise InputError(
+                "The networks overflow on these data. Standardise them, or use a shallower "
+                "architecture or smaller variances."
+            )
         priors = self._priors()
         scales = [(1.0, prior.noise) for prior in priors]
         if settings.calibrate and len(x) >= held_out.MIN_CALIBRATION_ROWS:

@@ -9,6 +9,10 @@ from proxygp.priors.architecture import Architecture
 PRIORS = ("tuned", "default", "cross_validated")
 MAX_TUNE_ROWS = 4000
 MAX_WEIGHTS = 10**7
+_FIXED_BY_FIT = (
+    *("kernel", "prior", "seed", "width", "members", "device", "standardize", "ard"),
+    *("output_bias", "folds", "compiled"),
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,13 @@ class Settings:
         for field in fields(self):
             if field.type is bool:
                 checks.one_of(field.name, getattr(self, field.name), (True, False))
+
+    def changed_to(self, other: "Settings") -> "Settings":
+        """`other`, if a model that was fitted under these settings can continue under those."""
+        for name in _FIXED_BY_FIT:
+            if getattr(self, name) != getattr(other, name):
+                raise InputError(f"{name} has changed since fit. Set it back, or call fit again.")
+        return other
 
     def architecture(self, inputs: int) -> Architecture:
         """Only a tuned prior has per-input variances and an output bias added to it."""

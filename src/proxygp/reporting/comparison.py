@@ -12,6 +12,7 @@ import pandas as pd
 from proxygp.errors import InputError
 from proxygp.reporting.grouping import group_labels
 from proxygp.reporting.run_record import read_record
+from proxygp.reporting.sweep_record import absent_jobs
 
 _COLUMNS = {"episode": int, "timesteps": int, "policy": str, "reward": float}
 _FIRST, _LAST = 4, 3
@@ -56,14 +57,7 @@ def find_runs(root: Path) -> tuple[list[Run], list[str]]:
             runs.append(read_run(directory))
         except InputError as error:
             notes.append(f"Left out: {error}")
-    for sweep in root.rglob("multirun.yaml"):
-        jobs = [int(path.name) for path in sweep.parent.iterdir() if path.name.isdigit()]
-        notes += [
-            f"Left out: job {job} of {sweep.parent} was refused or never started."
-            for job in range(max(jobs, default=0))
-            if job not in jobs
-        ]
-    return runs, notes
+    return runs, notes + absent_jobs(root)
 
 
 class Comparison:

@@ -39,6 +39,8 @@ def draw_comparison(comparison: Comparison, names: Mapping[str, str] | None = No
         mean, error = curve.reward_mean, 2 * curve.reward_se
         legend = _legend(comparison, label, names)
         axis.plot(curve.timesteps, mean, marker="o", markersize=3, label=legend, **style)
+        fewer = curve[curve.runs < curve.runs.max()]
+        axis.plot(fewer.timesteps, fewer.reward_mean, "o", color=style["color"], mfc="white", ms=5)
         axis.fill_between(
             curve.timesteps,
             mean - error,
@@ -53,7 +55,9 @@ def draw_comparison(comparison: Comparison, names: Mapping[str, str] | None = No
         axis.axhline(level, color=GREY, linestyle=dashes, label=_legend(comparison, label, names))
         if len(means) > 1:
             axis.axhspan(level - error, level + error, color=GREY, alpha=0.12, linewidth=0)
-    _label_rewards(axis, "Mean ± 2 standard errors over seeds")
+    ragged = (curves.groupby("group").runs.nunique() > 1).any()
+    title = "Mean ± 2 standard errors over seeds" + "; hollow points lack some runs" * bool(ragged)
+    _label_rewards(axis, title)
     figure.legend(loc="outside lower center", frameon=False)
     return figure
 

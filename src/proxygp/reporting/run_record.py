@@ -40,8 +40,12 @@ class RunRecord:
 @contextmanager
 def recorded(directory: Path, origin: dict[str, Any]) -> Iterator[RunRecord]:
     """A process that is killed outright leaves the status at `running`."""
-    record = RunRecord(directory, _environment(origin["config"].get("device", "cpu")))
-    record.content["origin"] = origin
+    content = _environment(origin["config"].get("device", "cpu"))
+    with suppress(InputError, KeyError):  # a continued run keeps the record of how it began
+        earlier = read_record(directory, origin["command"])
+        resumed = [*earlier.get("resumed", ()), content]
+        content = {key: earlier[key] for key in content} | {"resumed": resumed}
+    record = RunRecord(directory, content | {"process_id": os.getpid(), "origin": origin})
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(directory / ".lock", blocking=False))
@@ -74,7 +78,6 @@ def _environment(device_name: str) -> dict[str, Any]:
     device = resolve_device(device_name)
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "process_id": os.getpid(),
         **_source(),
         "versions": {"python": platform.python_version()}
         | {name: metadata.version(name) for name in _LIBRARIES},

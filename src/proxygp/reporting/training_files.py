@@ -35,6 +35,14 @@ def started(directory: Path) -> bool:
     return (directory / "run.json").exists() or (directory / _CHECKPOINT).exists()
 
 
+def closed(directory: Path) -> bool:
+    """Whether the last process here wrote all its files."""
+    try:
+        return bool(read_record(directory, "train")["status"] == "finished")
+    except InputError:
+        return False
+
+
 def read_checkpoint(directory: Path) -> dict[str, Any]:
     """A run that died before its first checkpoint starts again from its `run.json`."""
     checkpoint, previous = directory / _CHECKPOINT, directory / _PREVIOUS
