@@ -12,7 +12,7 @@ from proxygp.regression.metrics import score
 def main() -> None:
     arguments = parser(__doc__, "cross_validation")
     arguments.add_argument("directory", type=Path, help=UCI_HELP)
-    arguments.add_argument("--splits", type=int, default=5)
+    arguments.add_argument("--splits", type=int, default=10)
     options = arguments.parse_args()
     results = Results(options.output)
     for split in range(options.splits):

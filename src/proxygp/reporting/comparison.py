@@ -132,7 +132,8 @@ class Comparison:
         return pd.DataFrame(rows, columns=columns)
 
     def summary(self) -> str:
-        lines = [f"{label}: {len(group)} runs" for label, group in self.groups.items()]
+        tags = {label: f"[{number}]" for number, label in enumerate(self.groups, 1)}
+        lines = [f"{tags[label]} {label}: {len(runs)} seeds" for label, runs in self.groups.items()]
         table = self.differences().drop_duplicates(
             ["group", "baseline", "first_episode", "last_episode"]
         )
@@ -143,7 +144,7 @@ class Comparison:
         for row in table.itertuples():
             error = f" ± {2 * row.difference_se:.1f}" if row.pairs > 1 else ""
             lines.append(
-                f"  [{row.group}] − [{row.baseline}], episodes {row.first_episode}–"
+                f"  {tags[row.group]} − {tags[row.baseline]}, episodes {row.first_episode}–"
                 f"{row.last_episode}, {row.pairs} seeds: {row.difference_mean:+.1f}{error}"
             )
         return "\n".join([*lines, *self.notes])
@@ -163,11 +164,16 @@ class Comparison:
                 self.notes.append(
                     f"Unequal: {label} has no run with seed {', '.join(map(str, missing))}."
                 )
-            self.notes += [
-                f"Unequal: {run.directory} has {len(run.episodes)} episodes; others have {longest}."
-                for run in group.values()
+            short = {
+                seed: len(run.episodes)
+                for seed, run in group.items()
                 if len(run.episodes) < longest and run.problem() is None
-            ]
+            }
+            for length in sorted(set(short.values())):
+                which = ", ".join(str(seed) for seed in short if short[seed] == length)
+                self.notes.append(
+                    f"Unequal: {label} with seed {which} has {length} episodes; others have {longest}."
+                )
 
     def _by_seed(self, label: str, column: str = "reward", planned: bool = False) -> pd.DataFrame:
         rows = self.rewards[self.rewards.group == label]
