@@ -19,5 +19,6 @@ animation: true       # write episode.gif
 resume: null          # a run directory to continue, in place
 
 prior:
+  hyperprior_slack: 1  # planning extrapolates, which an overly smooth model does badly
   retune: true
   rows: 300

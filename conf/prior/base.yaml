@@ -1,5 +1,6 @@
 ard: true             # tuned: one weight variance per input
 hyperpriors: true     # tuned: weak log-normal hyperpriors keep the variances on the data's scale
+hyperprior_slack: 4   # tuned: how many times wider they are towards smoother functions
 output_bias: true     # tuned: add a constant term to the kernel
 retune: false         # scale the data and choose the prior again when the rows grow by a quarter
 tune_noise: false     # default: keep the fixed variances, and tune the noise alone

@@ -59,7 +59,7 @@ def test_ard_switches_off_an_irrelevant_input():
 def test_the_gradient_matches_finite_differences(expression, hyperpriors):
     arch = Architecture(expression, 2, ard=True, output_bias=True)
     x, y = draw_from(arch, 25, 0.1)
-    objective = _Objective(arch, x, y, fixed(arch), hyperpriors, FLOOR)
+    objective = _Objective(arch, x, y, fixed(arch), hyperpriors, FLOOR, slack=3)
     # Finite differences need the kernel's parameters in double precision.
     assert objective.kernel.log_change.dtype == torch.float64
     point = objective.encode(fixed(arch, 0.2))

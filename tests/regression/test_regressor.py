@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone
+from sklearn.datasets import make_friedman1
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -39,6 +40,13 @@ def test_fits_to_the_noise_with_honest_intervals_in_the_targets_units(device):
     assert 0.91 < scores["coverage"] < 0.98
     used, unused = model.prior_["outputs"][0]["hyperparameters"]["erf.weight_variance"]
     assert used > 20 * unused
+
+
+def test_irrelevant_inputs_are_switched_off():
+    x, y = make_friedman1(300, noise=1, random_state=0)
+    x_test, truth = make_friedman1(1000, random_state=1)
+    error = Regressor(calibrate=False).fit(x, y).predict(x_test) - truth
+    assert np.sqrt(np.mean(error**2)) < 0.7  # the noise is 1
 
 
 def test_members_average_to_the_mean_and_spread_away_from_the_data():

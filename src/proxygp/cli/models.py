@@ -24,7 +24,7 @@ _KEYS = {
         name: f"prior.{name}"
         for name in ("ard", "hyperpriors", "output_bias", "retune", "tune_noise", "folds")
     },
-    **{name: f"prior.{name}" for name in ("noise_variance", "noise_floor")},
+    **{name: f"prior.{name}" for name in ("hyperprior_slack", "noise_variance", "noise_floor")},
 }
 
 

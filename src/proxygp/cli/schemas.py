@@ -21,6 +21,7 @@ class PriorConfig:
     name: str
     ard: bool
     hyperpriors: bool
+    hyperprior_slack: float
     output_bias: bool
     retune: bool
     tune_noise: bool

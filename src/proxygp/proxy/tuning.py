@@ -19,6 +19,8 @@ _SCREENING_ITERATIONS = 12
 _MAX_ITERATIONS = 100
 _NATS_TOLERANCE = 0.01
 _FAILED = 1e12
+# The direction in which each variance moves as the functions get smoother at the same scale.
+_SMOOTHER = {"weight_variance": -1, "width_variance": 1, "output_variance": 1}
 
 
 def typical_prior(architecture: Architecture, x: Tensor, y: Tensor) -> Prior:
@@ -42,14 +44,18 @@ def tune(
     *,
     hyperpriors: bool,
     noise_floor: float,
+    slack: float = 1.0,
     warm: bool = False,
 ) -> Prior:
     """Tune every hyperparameter and the noise.
 
+    The hyperpriors have a standard deviation of 1 in each log variance, and of `slack` on the side
+    of smoother functions, so that ARD can switch an irrelevant input off.
+
     A `warm` search starts from `start` alone. Otherwise it takes from `start` only what the
     expression gave, and the rest from the data's scale and spectrum.
     """
-    objective = _Objective(architecture, x, y, start, hyperpriors, noise_floor)
+    objective = _Objective(architecture, x, y, start, hyperpriors, noise_floor, slack)
     starts = [start] if warm else starting_priors(architecture, x, y, start)
     # SciPy's idle BLAS threads would spin on the cores that torch is using.
     with threadpool_limits(1, "blas"):
@@ -115,6 +121,7 @@ class _Objective:
         template: Prior,
         hyperpriors: bool,
         noise_floor: float,
+        slack: float,
     ) -> None:
         self.x, self.y = x, y
         self.sizes = {key: len(value) for key, value in template.values.items()}
@@ -126,10 +133,10 @@ class _Objective:
         spans = spans.where(spans > 0, 1.0)
         periods = {key: spans[list(dims)] for key, dims in architecture.periods().items()}
         self.centre = self.encode(Prior(typical.values | periods, typical.noise))
-        self.is_period = np.repeat(
-            [*(key in periods for key in self.sizes), False], [*self.sizes.values(), 1]
-        )
-        self.precision = hyperpriors * ~self.is_period
+        keys = np.repeat([*self.sizes, "noise"], [*self.sizes.values(), 1])
+        self.is_period = np.isin(keys, list(periods))
+        self.precision, self.slack = hyperpriors * ~self.is_period, slack
+        self.smoother = np.array([_SMOOTHER.get(key.rpartition(".")[2], 0) for key in keys])
         self.lower, self.upper = self.centre - _LOG_RANGE, self.centre + _LOG_RANGE
         self.lower[-1] = math.log(noise_floor * target_variance(y))
 
@@ -157,8 +164,10 @@ class _Objective:
         slope = torch.cholesky_inverse(factor).mT.addr_(alpha, alpha, beta=0.5, alpha=-0.5)
         (gradient,) = torch.autograd.grad(covariance, self.kernel.log_change, slope)
         total = np.append(gradient.cpu().numpy(), noise * float(slope.trace()))
-        pull = self.precision * (point - self.centre)
-        return float(cost) + pull @ pull / 2, total + pull
+        offset = point - self.centre
+        std = np.where(offset * self.smoother > 0, self.slack, 1)
+        pull = self.precision * offset / std**2
+        return float(cost) + pull @ offset / 2, total + pull
 
     def minimise(self, start: Array, iterations: int) -> OptimizeResult:
         start = np.clip(start, self.lower, self.upper)

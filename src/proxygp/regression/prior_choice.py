@@ -48,6 +48,7 @@ def choose_priors(
                 start,
                 hyperpriors=settings.hyperpriors,
                 noise_floor=settings.noise_floor,
+                slack=settings.hyperprior_slack,
                 warm=bool(previous),
             )
             for target, start in zip(targets, starts, strict=True)

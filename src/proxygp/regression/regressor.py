@@ -48,6 +48,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         standardize: Scale inputs and targets to zero mean and unit variance.
         ard, hyperpriors, output_bias: For a tuned prior: a variance per input, weak log-normal
             hyperpriors, and a constant term.
+        hyperprior_slack: How many times wider the hyperpriors are towards smoother functions.
         retune: In `partial_fit`, scale and choose the prior again once the data grows by a quarter.
         tune_noise, noise_variance: For the default prior: tune the noise, or fix it at this value.
         noise_floor: The least tuned noise, as a share of the target's variance.
@@ -79,6 +80,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         standardize: bool = True,
         ard: bool = True,
         hyperpriors: bool = True,
+        hyperprior_slack: float = 4.0,
         output_bias: bool = True,
         retune: bool = False,
         tune_noise: bool = False,
@@ -95,6 +97,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.kernel, self.prior, self.seed = kernel, prior, seed
         self.width, self.members, self.device = width, members, device
         self.standardize, self.ard, self.hyperpriors = standardize, ard, hyperpriors
+        self.hyperprior_slack = hyperprior_slack
         self.output_bias, self.retune, self.tune_noise = output_bias, retune, tune_noise
         self.noise_variance, self.noise_floor = noise_variance, noise_floor
         self.tune_rows, self.prior_file = tune_rows, prior_file

@@ -28,6 +28,7 @@ class Settings:
     standardize: bool
     ard: bool
     hyperpriors: bool
+    hyperprior_slack: float
     output_bias: bool
     retune: bool
     tune_noise: bool
@@ -50,6 +51,7 @@ class Settings:
             checks.whole_number(name, getattr(self, name))
         checks.whole_number("tune_rows", self.tune_rows, 2, MAX_TUNE_ROWS)
         checks.whole_number("folds", self.folds, 2, 20)
+        checks.positive("hyperprior_slack", self.hyperprior_slack)
         checks.positive("noise_variance", self.noise_variance)
         checks.positive("noise_floor", self.noise_floor, below=1)
         checks.number("tolerance", self.tolerance, 0, 1)

@@ -172,7 +172,8 @@ class Comparison:
             for length in sorted(set(short.values())):
                 which = ", ".join(str(seed) for seed in short if short[seed] == length)
                 self.notes.append(
-                    f"Unequal: {label} with seed {which} has {length} episodes; others have {longest}."
+                    f"Unequal: {label} with seed {which} has {length} episodes; "
+                    f"others have {longest}."
                 )
 
     def _by_seed(self, label: str, column: str = "reward", planned: bool = False) -> pd.DataFrame:
