@@ -1,6 +1,7 @@
 """Runs one command under Hydra, and turns Hydra's complaints into plain messages."""
 
 import importlib
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -65,6 +66,9 @@ def _run_job(command: str, config: DictConfig) -> None:
         # A sweep carries on, and Hydra then reports only its first failure.
         print(f"The job in {job.directory} failed: {error}", file=sys.stderr)
         raise
+    except BrokenPipeError:  # the output went to something like `head`, which has left
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     finally:
         with suppress(OSError):
             job.directory.rmdir()  # empty after a refusal, or when another directory was resumed

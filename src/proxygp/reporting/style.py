@@ -10,7 +10,18 @@ from proxygp.storage import write_atomically
 
 # Distinct in lightness as well as hue, so that they survive printing in grey.
 RED, BLUE, GREY = "#c1272d", "#2b83ba", "#555555"
-PALETTE = (RED, BLUE, "#e69f00", "#00694b", "#7b3294", "#8c6d31", "#e377c2", "#17becf", GREY)
+PALETTE = (
+    RED,
+    BLUE,
+    "#e69f00",
+    "#00694b",
+    "#7b3294",
+    "#8c6d31",
+    "#e377c2",
+    "#17becf",
+    GREY,
+    "#84b000",
+)
 LINE_STYLES = ("-", "--", "-.", ":")
 
 
