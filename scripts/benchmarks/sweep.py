@@ -13,19 +13,23 @@ LAUNCHERS = {
 }
 
 
+def measure(overrides: list[str]) -> float:
+    with tempfile.TemporaryDirectory() as directory:
+        command = proxygp_command("train", *JOBS, *overrides, f"hydra.sweep.dir={directory}")
+        started = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True)
+        return time.perf_counter() - started
+
+
 def main() -> None:
     results = Results(parser(__doc__, "sweep").parse_args().output)
-    for name, overrides in LAUNCHERS.items():
-        if not results.has(launcher=name):
-            with tempfile.TemporaryDirectory() as directory:
-                command = proxygp_command(
-                    "train", *JOBS, *overrides, f"hydra.sweep.dir={directory}"
-                )
-                started = time.perf_counter()
-                subprocess.run(command, check=True, capture_output=True)
-                results.add({"launcher": name, "seconds": time.perf_counter() - started})
-    seconds = results.table().set_index("launcher").seconds
-    print(f"joblib takes {seconds['joblib'] / seconds['serial']:.2f} of the serial time")
+    for repeat in range(4):  # in turns, since a shared machine's speed drifts
+        for name, overrides in LAUNCHERS.items():
+            if not results.has(repeat=repeat, launcher=name):
+                results.add({"repeat": repeat, "launcher": name, "seconds": measure(overrides)})
+    seconds = results.table().pivot_table("seconds", "repeat", "launcher")
+    print(seconds.assign(ratio=seconds.joblib / seconds.serial).round(2))
+    print(f"joblib takes {seconds.joblib.sum() / seconds.serial.sum():.2f} of the serial time")
 
 
 if __name__ == "__main__":
