@@ -1,0 +1,5 @@
+mode: auto  # online if logged in, else offline; or online, offline, disabled
+project: proxygp
+entity: null
+group: null  # null: the sweep, and the swept settings other than the seed
+tags: []
