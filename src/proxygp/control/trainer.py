@@ -108,10 +108,11 @@ class Trainer:
             plan_seconds=seconds if planned else 0.0,
         )
         if number == max(1, self.random_episodes):
+            transitions = _joined(self.episodes)
             rewards = torch.cat([past.rewards for past in self.episodes])
-            compare_reward(self.task, _joined(self.episodes), rewards)
+            compare_reward(self.task, transitions, rewards)
             if self.model is None:
-                compare_dynamics(self.task, _joined(self.episodes))
+                compare_dynamics(self.task, transitions)
         if self.model is not None and number >= self.random_episodes:
             if planned:
                 record.model_rmse, record.model_coverage = self.model.assess(*episode.transitions())

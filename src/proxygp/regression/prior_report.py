@@ -24,6 +24,10 @@ def describe_output(prior: Prior, before: float, after: float) -> dict[str, Any]
     }
 
 
+def targets_in(report: dict[str, Any]) -> list[str]:
+    return [output["name"] for output in report["outputs"]]
+
+
 def priors_in(report: dict[str, Any]) -> list[Prior]:
     return [
         Prior(
@@ -52,7 +56,7 @@ def _read(
     report = read_json(path, "prior file")
     try:
         priors = priors_in(report)
-        known_targets = [output["name"] for output in report["outputs"]]
+        known_targets = targets_in(report)
         found = {
             "kernel": "".join(report["kernel"].split()),
             "standardize": report["standardize"],

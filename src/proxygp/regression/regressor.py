@@ -20,7 +20,7 @@ from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior, ProxyGP
 from proxygp.regression import arrays, held_out
 from proxygp.regression.prior_choice import choose_priors, rescale_periods, sample_rows
-from proxygp.regression.prior_report import priors_in, read_priors
+from proxygp.regression.prior_report import priors_in, read_priors, targets_in
 from proxygp.regression.scaling import Scaler
 from proxygp.regression.settings import Settings
 from proxygp.runtime import plain_autograd, resolve_device, stream
@@ -240,7 +240,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.settings_ = self.settings_.changed_to(self.checked_settings())
         x, targets = arrays.inputs_and_targets(self, X, y, reset=False)
         targets = targets.reshape(len(x), -1)
-        names = [output["name"] for output in self.prior_["outputs"]]
+        names = targets_in(self.prior_)
         if targets.shape[1] != len(names):
             raise InputError(f"y has {targets.shape[1]} targets; the model has {len(names)}.")
         arrays.refuse_reordering("y's columns", names, arrays.target_names(y, len(names)))
