@@ -44,3 +44,23 @@ def test_a_model_predicts_what_it_did_and_keeps_learning(proxygp, stored):
     model = Regressor.load(stored / "model.pt")
     row = pd.DataFrame([[9.0, 1, 0, 5]], columns=model.feature_names_in_)
     assert model.partial_fit(row, [[20.0]]).predict(row).item() == pytest.approx(20, abs=1)
+
+
+@pytest.mark.parametrize("name", ["sum", "product", "depth", "rbf", "periodic", "default"])
+def test_every_architecture_of_format_1_predicts_what_it_did(name):
+    folder = FORMATS[0] / "architectures"
+    model = Regressor.load(folder / f"{name}.pt")
+    for target, then in (
+        pd.read_csv(folder / "expected.csv").query("model == @name").groupby("target")
+    ):
+        x = then[["x0", "x1"]].to_numpy()
+        now = (*model.predict(x, True), *model.predict_proxy(x), model.predict_members(x)[0])
+        for column, values in zip(then.columns[4:], now, strict=True):
+            assert values.reshape(len(x), -1)[:, target] == pytest.approx(then[column], rel=1e-4)
+
+
+def test_a_table_of_format_1_keeps_its_dates_and_categories(proxygp):
+    folder = FORMATS[0] / "categories"
+    run = proxygp("predict", f"model={folder}/model.pt", f"data={folder}/rows.csv")
+    now, then = (pd.read_csv(d / "predictions.csv") for d in (run, folder))
+    pd.testing.assert_frame_equal(now[then.columns], then, rtol=1e-4)
