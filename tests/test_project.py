@@ -8,11 +8,12 @@ from omegaconf import OmegaConf
 from proxygp import Regressor
 from proxygp.cli import schemas
 from proxygp.cli.main import COMMANDS
-from proxygp.cli.models import build_regressor
+from proxygp.cli.models import model_settings
 from proxygp.reporting.settings import flattened
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = ["priors", "proxy", "ensemble", "regression", "control", "tables", "reporting", "cli"]
+LAYERS = ["storage", "native", "priors", "likelihoods", "proxy", "posteriors", "model", "tables"]
+LAYERS += ["estimators", "decisions", "control", "reporting", "cli"]
 HOMES = {"hydra": "cli", "omegaconf": "cli"}
 HOMES |= dict.fromkeys(("wandb", "wandb_workspaces", "matplotlib"), "reporting")
 
@@ -41,11 +42,11 @@ def test_imports_point_one_way(layer):
 
 @pytest.mark.parametrize("arguments", [*([c] for c in COMMANDS), ["train", "planner=mppi"]])
 def test_the_manual_covers_every_setting(arguments):
-    pages = (ROOT / "docs" / page for page in ("configuration.md", "table-files.md"))
+    pages = (ROOT / "docs").glob("*.md")
     manual = "".join(page.read_text(encoding="utf-8") for page in pages)
     keys = flattened(OmegaConf.to_container(composed(*arguments)))
     assert [key for key in keys if f"`{key}`" not in manual and not key.endswith(".name")] == []
 
 
 def test_fit_has_the_defaults_of_the_regressor():
-    assert build_regressor(composed("fit"), None).get_params() == Regressor().get_params()
+    assert vars(model_settings(composed("fit"), None)) == Regressor().get_params()

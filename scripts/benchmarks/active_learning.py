@@ -7,8 +7,8 @@ from common import Results, parser
 from datasets import UCI_HELP, uci_split
 
 from proxygp import Regressor
-from proxygp.regression.active_learning import labels_to_match, simulate
-from proxygp.regression.evaluation import Split
+from proxygp.decisions.active_learning import labels_to_match, simulate
+from proxygp.estimators.evaluation import Split
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from common import Results, mean_and_error, parser
 from datasets import UCI_HELP, uci_split
 
 from proxygp import Regressor
-from proxygp.regression.metrics import score
+from proxygp.estimators.metrics import score
 
 
 def main() -> None:
@@ -23,7 +23,7 @@ def main() -> None:
                     x, y, x_test, y_test = uci_split(options.directory, name, split)
                     model = Regressor(prior=prior, seed=10 + split).fit(x, y)
                     scores = score(y_test, *model.predict(x_test, return_std=True))
-                    results.add(key | scores | {"choice_seconds": model.tune_seconds_})
+                    results.add(key | scores | {"choice_seconds": model.model_.tune_seconds})
     for name, rows in results.table().groupby("set"):
         nll, seconds = (rows.pivot_table(c, "split", "prior") for c in ("nll", "choice_seconds"))
         print(

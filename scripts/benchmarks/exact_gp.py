@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from proxygp import Regressor
-from proxygp.regression.metrics import score
+from proxygp.estimators.metrics import score
 
 SMALL, SCALES = 300, (1000, 10_000, 100_000)
 # Its kernel matrix alone would take 80 GB at the largest size.

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from proxygp import Regressor
 from proxygp.control.dynamics import LearnedDynamics
-from proxygp.ensemble.lbfgs import BatchedLBFGS, Objective
-from proxygp.ensemble.training import train
+from proxygp.posteriors.anchored.lbfgs import BatchedLBFGS, Objective
+from proxygp.posteriors.anchored.training import train
 
 
 def adam(objective: Objective, start: Tensor, seconds: float, rate: float) -> Tensor:

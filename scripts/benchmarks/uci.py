@@ -1,19 +1,20 @@
-"""Test RMSE, NLL and coverage on the standard UCI splits, with one setting for all sets."""
+"""Test RMSE, NLL, coverage and CPU time on the standard UCI splits, beside CatBoost and NGBoost.
 
+Every method has one setting for all sets, and one thread.
+"""
+
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from common import Results, mean_and_error, parser
-from datasets import UCI_HELP, UCI_SETS, uci_split
+from datasets import UCI_HELP, UCI_SETS, Array, uci_split
+from scipy.stats import norm
+from threadpoolctl import threadpool_limits
 
-from proxygp import Regressor
-from proxygp.regression.metrics import score
-
-PRIORS: dict[str, dict[str, Any]] = {
-    "tuned": {},
-    "default": {"prior": "default", "tune_noise": True},
-}
 LARGE_SETS = ("kin8nm", "naval", "power", "protein")
 # Test NLL from the README of github.com/yaringal/DropoutUncertaintyExps, grid-searched per set.
 MC_DROPOUT = {
@@ -21,23 +22,102 @@ MC_DROPOUT = {
     **{"kin8nm": -1.14, "naval": -4.45, "power": 2.80, "protein": 2.87},
 }
 
+Scorer = Callable[[Array, Array], tuple[Array, Array, Array]]
+"""Gives test rows' predicted means, log densities, and whether each is in its 95% interval."""
+Method = Callable[[Array, Array, int], Scorer]
+
+
+def ours(build: Callable[..., Any]) -> Method:
+    def fit(x: Array, y: Array, seed: int) -> Scorer:
+        model = build(seed=seed).fit(x, y)
+
+        def scorer(x: Array, y: Array) -> tuple[Array, Array, Array]:
+            lower, upper = model.predict_quantiles(x, [0.025, 0.975]).T
+            return model.predict(x), model.log_density(x, y), (lower <= y) & (y <= upper)
+
+        return scorer
+
+    return fit
+
+
+def auto() -> Method:
+    from proxygp import Regressor
+
+    return ours(Regressor.auto)
+
+
+def plain() -> Method:
+    from proxygp import Regressor
+
+    return ours(Regressor)
+
+
+def catboost() -> Method:
+    from catboost import CatBoostRegressor
+
+    def fit(x: Array, y: Array, seed: int) -> Scorer:
+        options = {"thread_count": 1, "verbose": 0, "allow_writing_files": False}
+        model = CatBoostRegressor(random_seed=seed, **options).fit(x, y)
+        return lambda x, y: (model.predict(x), y * np.nan, y * np.nan)  # it gives no intervals
+
+    return fit
+
+
+def ngboost() -> Method:
+    from ngboost import NGBRegressor
+
+    def fit(x: Array, y: Array, seed: int) -> Scorer:
+        model = NGBRegressor(random_state=seed, verbose=False).fit(x, y)
+
+        def scorer(x: Array, y: Array) -> tuple[Array, Array, Array]:
+            normal = norm(**model.pred_dist(x).params)
+            return normal.mean(), normal.logpdf(y), abs(normal.cdf(y) - 0.5) <= 0.475
+
+        return scorer
+
+    return fit
+
+
+METHODS = {method.__name__: method for method in (auto, plain, catboost, ngboost)}
+
+
+def measure(method: Method, split: tuple[Array, ...], seed: int) -> dict[str, float]:
+    x, y, x_test, y_test = split
+    with threadpool_limits(1):
+        started = time.process_time()
+        scorer = method(x, y, seed)
+        seconds = time.process_time() - started
+        mean, log_density, covered = scorer(x_test, y_test)
+    seen = {row.tobytes() for row in x}
+    new = np.array([row.tobytes() not in seen for row in x_test])
+    return {
+        "rmse": float(np.sqrt(np.mean((mean - y_test) ** 2))),
+        "nll": float(-log_density.mean()),
+        "coverage": float(covered.mean()),
+        "seconds": seconds,
+        # Wine repeats rows, which a model can merely look up.
+        "new_rows_rmse": float(np.sqrt(np.mean((mean - y_test)[new] ** 2))),
+        "new_rows_nll": float(-log_density[new].mean()),
+    }
+
 
 def main() -> None:
     arguments = parser(__doc__, "uci")
     arguments.add_argument("directory", type=Path, help=UCI_HELP)
     arguments.add_argument("--sets", nargs="+", choices=list(UCI_SETS), default=list(UCI_SETS))
+    arguments.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
     options = arguments.parse_args()
     results = Results(options.output)
-    for name in options.sets:
-        for split in range(5 if name in LARGE_SETS else 20):
-            for prior, settings in PRIORS.items():
-                key = {"set": name, "split": split, "prior": prior}
-                if not results.has(**key):
-                    x, y, x_test, y_test = uci_split(options.directory, name, split)
-                    model = Regressor(seed=10 + split, **settings).fit(x, y)
-                    results.add(key | score(y_test, *model.predict(x_test, return_std=True)))
-    groups = results.table().groupby(["set", "prior"], sort=False)
-    summary = groups[["rmse", "nll", "coverage"]].agg(mean_and_error).assign(splits=groups.size())
+    methods = {name: METHODS[name]() for name in options.methods}
+    for split in range(20):
+        for name in options.sets:
+            for label, method in methods.items():
+                key = {"set": name, "split": split, "method": label}
+                if split < (3 if name in LARGE_SETS else 20) and not results.has(**key):
+                    data = uci_split(options.directory, name, split)
+                    results.add(key | measure(method, data, 10 + split))
+    groups = results.table().drop(columns="split").groupby(["set", "method"])
+    summary = groups.agg(mean_and_error).assign(splits=groups.size())
     print(summary.join(pd.Series(MC_DROPOUT, name="mc_dropout_nll"), on="set").to_string())
 
 

@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from proxygp.estimators.regressor import Regressor
     from proxygp.priors.architecture import architecture
-    from proxygp.regression.regressor import Regressor
 
 __all__ = ["Regressor", "architecture"]
 
 # Imported on first use, so that `proxygp --help` does not wait for torch.
 _MODULES = {
-    "Regressor": "proxygp.regression.regressor",
+    "Regressor": "proxygp.estimators.regressor",
     "architecture": "proxygp.priors.architecture",
 }
 

@@ -8,6 +8,17 @@ class InputError(ValueError):
     """A setting, file or array cannot be used. The message names the cause and the fix."""
 
 
+class SettingError(InputError):
+    """One setting is at fault. Commands report it under its config key."""
+
+    def __init__(self, setting: str, problem: str) -> None:
+        super().__init__(setting, problem)
+        self.setting, self.problem = setting, problem
+
+    def __str__(self) -> str:
+        return self.setting + self.problem
+
+
 class RunError(RuntimeError):
     """Work that had started cannot go on. What was saved before it is intact."""
 
@@ -22,4 +33,4 @@ def about(setting: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{setting}: {error}") from None
+        raise SettingError(setting, f": {error}") from None

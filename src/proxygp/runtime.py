@@ -14,10 +14,10 @@ from proxygp.errors import InputError
 _reserved_threads: ContextVar[int | None] = ContextVar("reserved_threads", default=None)
 
 
-def resolve_device(name: str | torch.device) -> torch.device:
+def resolve_device(name: str | torch.device, *, cpu_is_faster: bool = False) -> torch.device:
     name = str(name)
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if not cpu_is_faster and torch.cuda.is_available() else "cpu"
     match = re.fullmatch(r"cpu|cuda(?::(0|[1-9]\d*))?", name)
     if not match:
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}.")

@@ -14,7 +14,7 @@ from PIL import Image
 
 from proxygp.cli import resources
 from proxygp.cli.job import Job
-from proxygp.cli.schemas import ComputeConfig
+from proxygp.cli.schemas.model import ComputeConfig
 
 
 def record(directory):

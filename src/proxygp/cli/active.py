@@ -1,5 +1,6 @@
 """`proxygp active`: active learning against random acquisition, on a labelled table."""
 
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
@@ -8,13 +9,15 @@ from tqdm import tqdm
 from proxygp import checks
 from proxygp.cli.datasets import read_labelled
 from proxygp.cli.job import Job
-from proxygp.cli.models import build_regressor, run_check
-from proxygp.cli.schemas import ActiveConfig
+from proxygp.cli.models import model_settings
+from proxygp.cli.schemas.decisions import ActiveConfig
 from proxygp.cli.tracking import tracker_for
+from proxygp.decisions.acquisition import MAX_COUNT
+from proxygp.decisions.active_learning import labels_to_match, simulate
 from proxygp.errors import InputError
-from proxygp.regression.acquisition import MAX_COUNT
-from proxygp.regression.active_learning import labels_to_match, simulate
-from proxygp.regression.evaluation import hold_out
+from proxygp.estimators.evaluation import hold_out
+from proxygp.estimators.regressor import Regressor
+from proxygp.model.model import Model
 from proxygp.reporting.curves import draw_active_learning
 from proxygp.reporting.style import save_figure
 from proxygp.reporting.tracker import round_metrics
@@ -26,9 +29,9 @@ def run(config: ActiveConfig, job: Job) -> None:
     checks.whole_number("initial", config.initial, 2)
     checks.whole_number("count", config.count, 1, MAX_COUNT)
     checks.whole_number("rounds", config.rounds)
-    model = build_regressor(config, job)
+    model = Regressor(**asdict(model_settings(config, job)))
     data = read_labelled(config, job)
-    run_check(model.check_columns, list(data.x), list(data.y))
+    Model(model, list(data.x), list(data.y))  # refuses settings that do not fit these columns
     split = hold_out(data.x, data.y, config.test_fraction, config.seed)
     rounds = _affordable_rounds(config, len(split.train[0]))
     origin = job.describe(config)

@@ -21,8 +21,9 @@ from proxygp.cli.job import Job
 from proxygp.cli.resources import share_of_machine
 from proxygp.cli.stopping import stop_with_launcher, terminable
 from proxygp.cli.sweeps import launching
-from proxygp.errors import InputError, RunError
+from proxygp.errors import InputError, RunError, SettingError
 from proxygp.reporting.settings import flattened
+from proxygp.settings import CONFIG_KEYS
 
 
 def run_app(command: str, arguments: Sequence[str]) -> None:
@@ -61,6 +62,8 @@ def _run_job(command: str, config: DictConfig) -> None:
             warnings.showwarning = _show_warning
             importlib.import_module(f"proxygp.cli.{command}").run(settings, job)
     except (InputError, RunError) as error:
+        if isinstance(error, SettingError):
+            error.setting = CONFIG_KEYS.get(error.setting, error.setting)
         if job.sweep is None:
             sys.exit(f"Error: {error}")
         # A sweep carries on, and Hydra then reports only its first failure.

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from proxygp import checks
 from proxygp.cli.job import Job
-from proxygp.cli.schemas import FitConfig, PredictConfig
+from proxygp.cli.schemas.tables import FitConfig, PredictConfig
 from proxygp.errors import InputError, about
-from proxygp.regression.regressor import Regressor
+from proxygp.estimators.regressor import Regressor
 from proxygp.tables import Encoded, Encoding, ReadOptions, Table, read_table
 
 MIN_ROWS = 5

@@ -9,10 +9,9 @@ from tqdm import tqdm
 from proxygp import checks
 from proxygp.cli import train
 from proxygp.cli.job import Job
-from proxygp.cli.models import run_check
 from proxygp.cli.resources import share_of_machine
 from proxygp.cli.resuming import continued
-from proxygp.cli.schemas import FigureConfig, TrainConfig, typed
+from proxygp.cli.schemas.control import FigureConfig, TrainConfig, typed
 from proxygp.cli.stopping import resume_advice
 from proxygp.errors import InputError
 from proxygp.reporting.comparison import Comparison, read_run
@@ -92,7 +91,7 @@ def _training_runs(config: FigureConfig, job: Job) -> list[tuple[TrainConfig, Jo
             )
             runs.append((typed(TrainConfig, settings), part))
     for settings_, part in runs[: len(_VARIANTS)]:
-        run_check(train.build_trainer(settings_, part).check_model)
+        train.build_trainer(settings_, part)  # refuses bad settings
     return runs
 
 

@@ -1,14 +1,17 @@
 """`proxygp fit`: regression on a table."""
 
+from dataclasses import asdict
+
 import pandas as pd
 from sklearn.base import clone
 
 from proxygp.cli.datasets import read_labelled
 from proxygp.cli.job import Job
-from proxygp.cli.models import build_regressor, run_check
-from proxygp.cli.schemas import FitConfig
-from proxygp.regression.evaluation import hold_out, relevance, scores_by_target
-from proxygp.regression.regressor import PROXY_ROWS
+from proxygp.cli.models import model_settings
+from proxygp.cli.schemas.tables import FitConfig
+from proxygp.estimators.evaluation import hold_out, relevance, scores_by_target
+from proxygp.estimators.regressor import PROXY_ROWS, Regressor
+from proxygp.model.model import Model
 from proxygp.reporting.diagnostics import draw_diagnostics
 from proxygp.reporting.style import save_figure
 from proxygp.storage import write_json
@@ -16,9 +19,9 @@ from proxygp.storage import write_json
 
 def run(config: FitConfig, job: Job) -> None:
     job.refuse_used_directory()
-    model = build_regressor(config, job)
+    model = Regressor(**asdict(model_settings(config, job)))
     data = read_labelled(config, job)
-    run_check(model.check_columns, list(data.x), list(data.y))
+    Model(model, list(data.x), list(data.y))  # refuses settings that do not fit these columns
     split = hold_out(data.x, data.y, config.test_fraction, config.seed)
     (x_train, _), (x_test, y_test) = split
     with job.recording(job.describe(config)):

@@ -1,7 +1,7 @@
 """`proxygp plot`: compares the training runs under a directory."""
 
 from proxygp.cli.job import Job
-from proxygp.cli.schemas import PlotConfig
+from proxygp.cli.schemas.control import PlotConfig
 from proxygp.reporting.comparison import Comparison, find_runs
 from proxygp.reporting.curves import draw_comparison
 from proxygp.reporting.style import save_figure

@@ -4,9 +4,9 @@ import numpy as np
 
 from proxygp.cli.datasets import Candidates, read_candidates
 from proxygp.cli.job import Job
-from proxygp.cli.schemas import PredictConfig
-from proxygp.regression.prior_report import targets_in
-from proxygp.regression.regressor import Array, Regressor
+from proxygp.cli.schemas.tables import PredictConfig
+from proxygp.estimators.base import Array
+from proxygp.estimators.regressor import Regressor
 from proxygp.tables import render_csv
 
 
@@ -24,7 +24,7 @@ def run(config: PredictConfig, job: Job) -> None:
 
 def predicted_columns(model: Regressor, data: Candidates) -> dict[str, Array]:
     """A value for every row of the table: NaN where the row is incomplete."""
-    names = targets_in(model.prior_)
+    names = model.model_.targets
     results = np.full((2, len(data.table), len(names)), np.nan)
     results[:, data.rows] = np.reshape(model.predict(data.x, return_std=True), (2, -1, len(names)))
     return {

@@ -12,7 +12,7 @@ from joblib import cpu_count, effective_n_jobs
 
 from proxygp import checks
 from proxygp.cli.job import Job
-from proxygp.cli.schemas import ComputeConfig
+from proxygp.cli.schemas.model import ComputeConfig
 
 LAUNCHER_GPUS = "PROXYGP_LAUNCHER_GPUS"
 _LOCAL_LAUNCHERS = ("JoblibLauncher", "LocalLauncher")

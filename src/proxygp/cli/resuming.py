@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from proxygp.cli.job import Job
-from proxygp.cli.schemas import TrainConfig
+from proxygp.cli.schemas.control import TrainConfig
 from proxygp.errors import InputError
 from proxygp.reporting.settings import flattened, override_key
 

@@ -6,10 +6,10 @@ from proxygp import checks
 from proxygp.cli.datasets import read_candidates
 from proxygp.cli.job import Job
 from proxygp.cli.predict import predicted_columns
-from proxygp.cli.schemas import SuggestConfig
+from proxygp.cli.schemas.decisions import SuggestConfig
+from proxygp.decisions.acquisition import MAX_COUNT, most_informative
 from proxygp.errors import InputError
-from proxygp.regression.acquisition import MAX_COUNT, most_informative
-from proxygp.regression.regressor import Regressor
+from proxygp.estimators.regressor import Regressor
 from proxygp.tables import render_csv
 
 
@@ -24,7 +24,7 @@ def run(config: SuggestConfig, job: Job) -> None:
             f"{data.table.source}. Lower it, or add candidates."
         )
     with job.recording(job.describe(config)) as record:
-        rows = data.rows[most_informative(model, data.x, config.count)]
+        rows = data.rows[most_informative(model.model_, model.inputs(data.x), config.count)]
         added = {name: values[rows] for name, values in predicted_columns(model, data).items()}
         added[f"source_{data.table.unit}"] = np.array(data.table.lines)[rows]
         record.write("suggestions.csv", render_csv(data.table, added, rows.tolist()))

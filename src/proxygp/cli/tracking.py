@@ -4,7 +4,7 @@ import hashlib
 from typing import Any
 
 from proxygp.cli.job import Job
-from proxygp.cli.schemas import WandbConfig
+from proxygp.cli.schemas.wandb import WandbConfig
 from proxygp.reporting.tracker import Tracker
 
 _GROUP_LENGTH = 128

@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 from proxygp import checks
 from proxygp.cli.job import Job
-from proxygp.cli.models import build_regressor, run_check
+from proxygp.cli.models import model_settings
 from proxygp.cli.resuming import continued
-from proxygp.cli.schemas import TrainConfig, typed
+from proxygp.cli.schemas.control import TrainConfig, typed
 from proxygp.cli.stopping import resume_advice
 from proxygp.cli.tracking import tracker_for
 from proxygp.control.dynamics import LearnedDynamics
@@ -44,7 +44,11 @@ def run(config: TrainConfig, job: Job) -> None:
         origin = job.describe(config) | {"id": secrets.token_hex(6)}
         origin["threads"] = torch.get_num_threads()
 
-    trainer = build_trainer(config, job)
+    # The prior file has done its work once there is a model, and need not exist any more.
+    learned = state is not None and state["model"] is not None
+    trainer = build_trainer(
+        replace(config, prior=replace(config.prior, file=None)) if learned else config, job
+    )
     with closing(trainer.task.env):
         if state is not None:
             trainer.restore(state)
@@ -55,7 +59,6 @@ def run(config: TrainConfig, job: Job) -> None:
                 )
                 print(f"The run in {job.directory} has already reached {why}.")
                 return
-        run_check(trainer.check_model)
         tracker = tracker_for(config.wandb, job, origin)
         with resume_advice("train", job), job.recording(origin):
             training_files.save(job.directory, trainer, origin)
@@ -81,7 +84,7 @@ def build_trainer(config: TrainConfig, job: Job) -> Trainer:
         planner = PLANNERS[name](**options)
     except TypeError:
         raise InputError(f"Choose the planner with planner={name}, not planner.name.") from None
-    regressor = build_regressor(config, job)
+    settings = model_settings(config, job)
 
     # Users' environments and rewards usually lie beside the command that names them.
     sys.path += [str(p) for p in (job.launched_from, Path.cwd()) if str(p) not in sys.path]
@@ -89,7 +92,7 @@ def build_trainer(config: TrainConfig, job: Job) -> Trainer:
     return Trainer(
         task,
         planner,
-        LearnedDynamics(regressor, config.env.angles, config.angle_features) if learned else None,
+        LearnedDynamics(settings, task, config.angle_features) if learned else None,
         seed=config.seed,
         random_episodes=config.random_episodes,
         sampled=propagation == "sampled",

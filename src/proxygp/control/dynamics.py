@@ -1,15 +1,17 @@
 """Dynamics models, as functions from action sequences to state sequences."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from proxygp.regression.metrics import score
-from proxygp.regression.regressor import Regressor
+from proxygp.control.compiled_rollout import compiled_rollout
+from proxygp.control.task import Task
+from proxygp.estimators.metrics import score
+from proxygp.model.model import Model
+from proxygp.settings import Settings
 
 Rollout = Callable[[Tensor, Tensor], Tensor]
 """Maps a state and `[horizon, action, trajectories]` to `[horizon + 1, state, trajectories]`."""
@@ -21,50 +23,43 @@ class LearnedDynamics:
     An angle's sine takes its place among the inputs, and its cosine goes after the actions.
     """
 
-    def __init__(self, regressor: Regressor, angles: Sequence[int], angle_features: bool) -> None:
-        self.regressor, self.angles = regressor, list(angles)
+    def __init__(self, settings: Settings, task: Task, angle_features: bool) -> None:
+        self.angles = list(task.settings.angles)
         self.encoded = self.angles if angle_features else []
-
-    def columns(self, state_size: int, action_size: int) -> tuple[list[str], list[str]]:
-        """The names of the regressor's inputs and of its targets."""
-        names = [f"state_{i}" for i in range(state_size)]
+        names = [f"state_{i}" for i in range(task.state_size)]
         inputs = [f"sin_{name}" if i in self.encoded else name for i, name in enumerate(names)]
-        inputs += [f"action_{i}" for i in range(action_size)]
-        return inputs + [f"cos_{names[i]}" for i in self.encoded], names
+        inputs += [f"action_{i}" for i in range(len(task.low))]
+        self.model = Model(settings, inputs + [f"cos_{names[i]}" for i in self.encoded], names)
 
     def learn(self, states: Tensor, actions: Tensor, next_states: Tensor) -> None:
         """Add transitions, and retrain on all that have been added."""
-        self.regressor.partial_fit(*self._table(states, actions, next_states))
+        self.model.learn(*self._table(states, actions, next_states))
 
     def assess(self, states: Tensor, actions: Tensor, next_states: Tensor) -> tuple[float, float]:
         """One-step RMSE in the state's units, and the coverage of the 95% intervals."""
         inputs, changes = self._table(states, actions, next_states)
-        scores = score(changes.to_numpy(), *self.regressor.predict(inputs, return_std=True))
+        mean, variance, noise = self.model.moments(inputs)
+        scores = score(changes, mean, (variance + noise).sqrt())
         return scores["rmse"], scores["coverage"]
 
     def rollout(self, sampled: bool) -> Rollout:
-        """Simulate with the present weights.
+        """Simulate with the present posterior.
 
-        If `sampled`, the trajectories are split into equal runs and each run follows one member.
-        Otherwise every step averages the members.
+        If `sampled`, the trajectories are split into equal runs and each run follows one sample
+        path. Otherwise all follow the mean.
         """
-        ensemble = self.regressor.ensemble_
-        weights, native = ensemble.unwhitened(), ensemble.native()
-        scaling = [a.to(weights) for a in (*self.regressor.x_scaler_, *self.regressor.y_scaler_)]
-        if native is not None:
-            return lambda start, actions: native.rollout(
-                weights, scaling, self.encoded, start, actions, sampled
-            )
+        model = self.model
+        count = model.settings.members if sampled else 1
+        paths = model.paths(count, spread=model.spread() * sampled)
+        scaling = [a.float().to(paths.device) for a in (*model.x_scaler, *model.y_scaler)]
+        if compiled := compiled_rollout(paths, scaling, self.encoded):
+            return compiled
         x_mean, x_scale, y_mean, y_scale = (a[:, None] for a in scaling)
-        members = weights.shape[1]
 
         def step(state: Tensor, action: Tensor) -> Tensor:
             x = (self._inputs(state, action) - x_mean) / x_scale
-            if sampled:
-                runs = functional.pad(x, (0, -x.shape[1] % members)).unflatten(1, (members, -1))
-                change = ensemble(runs.transpose(0, 1), weights).flatten(1)[:, : x.shape[1]]
-            else:
-                change = ensemble.predict(x.mT).mean(1)
+            runs = functional.pad(x, (0, -x.shape[1] % count)).unflatten(1, (count, -1))
+            change = paths(runs.transpose(0, 1)).flatten(1)[:, : x.shape[1]]
             return state + change * y_scale + y_mean
 
         return _unrolled(step)
@@ -76,13 +71,9 @@ class LearnedDynamics:
         inputs[self.encoded] = angles.sin()
         return inputs
 
-    def _table(
-        self, states: Tensor, actions: Tensor, next_states: Tensor
-    ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        inputs = self._inputs(states.mT, actions.mT).mT.numpy()
-        changes = state_changes(states, next_states, self.angles).numpy()
-        columns, names = self.columns(states.shape[1], actions.shape[1])
-        return pd.DataFrame(inputs, columns=columns), pd.DataFrame(changes, columns=names)
+    def _table(self, states: Tensor, actions: Tensor, next_states: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = self._inputs(states.mT, actions.mT).mT
+        return inputs, state_changes(states, next_states, self.angles)
 
 
 def state_changes(states: Tensor, next_states: Tensor, angles: list[int]) -> Tensor:

@@ -18,9 +18,9 @@ from proxygp.control.dynamics import LearnedDynamics, true_rollout
 from proxygp.control.planners import Planner
 from proxygp.control.returns import planned_returns, to_action_box
 from proxygp.control.task import Task
-from proxygp.ensemble.native import has_fast_path
 from proxygp.errors import InputError, RunError
-from proxygp.regression.regressor import Regressor
+from proxygp.model.model import Model
+from proxygp.posteriors.anchored.native import has_fast_path
 from proxygp.runtime import serial_torch, stream, stream_seed
 
 
@@ -80,14 +80,10 @@ class Trainer:
                 "Set env.dynamics=module.function, or use planner.dynamics=learned."
             )
 
-    def check_model(self) -> None:
-        """Refuse now a kernel or prior file that would fail after the random episodes."""
-        if self.model is not None and self.prior is None:
-            self.model.regressor.check_columns(*self._columns())
-
     @property
     def prior(self) -> dict[str, Any] | None:
-        return getattr(self.model.regressor, "prior_", None) if self.model else None
+        tuning = self.model.model.tuning if self.model else None
+        return tuning.report() if tuning else None
 
     def run_episode(self) -> Record:
         """Play the next episode, and learn from it."""
@@ -117,12 +113,9 @@ class Trainer:
             if planned:
                 record.model_rmse, record.model_coverage = self.model.assess(*episode.transitions())
             self.model.learn(*_joined([episode] if planned else self.episodes))
-            regressor = self.model.regressor
-            record.tune_seconds, record.fit_seconds = (
-                regressor.tune_seconds_,
-                regressor.fit_seconds_,
-            )
-            record.fit_steps = regressor.n_iter_
+            model = self.model.model
+            record.tune_seconds, record.fit_seconds = model.tune_seconds, model.fit_seconds
+            record.fit_steps = model.posterior.steps
         self.records.append(record)
         self.priors.append(self.prior)
         return record
@@ -140,7 +133,7 @@ class Trainer:
             "episodes": [episode._asdict() for episode in self.episodes],
             "records": [asdict(record) for record in self.records],
             "priors": self.priors,
-            "model": self.model.regressor.state() if self.model and self.prior else None,
+            "model": self.model.model.state() if self.model and self.prior else None,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -148,18 +141,13 @@ class Trainer:
         self.records = [Record(**record) for record in state["records"]]
         self.priors = list(state["priors"])
         if self.model is not None and state["model"] is not None:
-            self.model.regressor = Regressor.from_state(state["model"], str(self.task.device))
+            self.model.model = Model.from_state(state["model"], str(self.task.device))
 
     def _uses_plain_networks(self) -> bool:
         if self.model is None:
             return False
-        settings = self.model.regressor.checked_settings()
-        inputs = len(self._columns()[0])
-        return not (settings.compiled and has_fast_path(settings.architecture(inputs)))
-
-    def _columns(self) -> tuple[list[str], list[str]]:
-        assert self.model is not None
-        return self.model.columns(self.task.state_size, len(self.task.low))
+        model = self.model.model
+        return not (model.settings.compiled and has_fast_path(model.posterior.architecture))
 
     def _policy(self, number: int, planned: bool) -> Callable[[Tensor], Tensor]:
         task, generator = self.task, stream(self.seed, "actions", number)

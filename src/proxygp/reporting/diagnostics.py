@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import norm
 
-from proxygp.regression.metrics import Z_95
-from proxygp.regression.regressor import Array
+from proxygp.estimators.base import Array
+from proxygp.estimators.metrics import Z_95
 from proxygp.reporting.style import BLUE, GREY, RED, literal, panels
 
 MAX_TARGETS = 12

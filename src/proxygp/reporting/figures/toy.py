@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from scipy.optimize import minimize
 from torch import Tensor
 
-from proxygp.ensemble.anchored import AnchoredEnsemble
-from proxygp.ensemble.training import train
+from proxygp.posteriors.anchored.ensemble import AnchoredEnsemble
+from proxygp.posteriors.anchored.training import train
 from proxygp.priors.architecture import architecture
 from proxygp.proxy.gp import Prior, ProxyGP
 from proxygp.reporting.style import BLUE, RED, panels

@@ -1,0 +1,26 @@
+"""The settings of the commands that fit and predict tables."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from proxygp.cli.schemas.model import ComputeConfig, ModelConfig
+from proxygp.tables import ReadOptions
+
+
+@dataclass
+class FitConfig(ModelConfig):
+    data: str
+    read: ReadOptions
+    target: Any
+    features: Any
+    test_fraction: float
+
+
+@dataclass
+class PredictConfig(ComputeConfig):
+    model: str
+    data: str
+    read: ReadOptions
+
+
+SCHEMAS: dict[str, type] = {"fit": FitConfig, "predict": PredictConfig}

@@ -1,0 +1,1 @@
+"""What to measure next: active learning and optimisation."""

@@ -1,0 +1,50 @@
+"""Active learning, simulated on rows whose labels are already known."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from proxygp.decisions.acquisition import most_informative
+from proxygp.estimators.evaluation import Split, scores_by_target
+from proxygp.estimators.regressor import Regressor
+from proxygp.runtime import stream_seed
+
+STRATEGIES = ("active", "random")
+
+
+def simulate(
+    template: Regressor, split: Split, *, initial: int, count: int, rounds: int
+) -> Iterator[list[dict[str, Any]]]:
+    """Each round's held-out scores. Both strategies continue from one model of the first rows."""
+    x, y = split.train
+    order = np.random.default_rng(stream_seed(template.seed, "labels")).permutation(len(x))
+    first = clone(template).fit(x.iloc[order[:initial]], y.iloc[order[:initial]])
+    models = {strategy: copy.deepcopy(first) for strategy in STRATEGIES}
+    pools = dict.fromkeys(STRATEGIES, order[initial:])
+    for number in range(rounds + 1):
+        rows = []
+        for strategy, model in models.items():
+            if number > 0:
+                pool, picks = pools[strategy], np.arange(count)  # the pool is in random order
+                if strategy == "active":
+                    picks = most_informative(model.model_, model.inputs(x.iloc[pool]), count)
+                model.partial_fit(x.iloc[pool[picks]], y.iloc[pool[picks]])
+                pools[strategy] = np.delete(pool, picks)
+            scores = scores_by_target(split.test[1], *model.predict(split.test[0], return_std=True))
+            where = {"round": number, "labels": initial + number * count, "strategy": strategy}
+            rows += [where | {"target": target} | values for target, values in scores.items()]
+        yield rows
+
+
+def labels_to_match(rounds: pd.DataFrame) -> int | None:
+    """The labels with which active learning first reaches random acquisition's final RMSE.
+
+    `rounds` is of one target. Several seeds' curves are averaged first.
+    """
+    curves = rounds.pivot_table("rmse", "labels", "strategy")
+    matched = curves.index[curves["active"] <= curves["random"].iloc[-1]]
+    return int(matched[0]) if len(matched) else None

@@ -1,1 +1,0 @@
-"""Batched anchored ensembles, their optimiser and their compiled fast path."""

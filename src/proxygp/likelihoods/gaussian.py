@@ -1,0 +1,7 @@
+"""Gaussian noise of one variance."""
+
+from proxygp.likelihoods.base import Likelihood
+
+
+class Gaussian(Likelihood):
+    name = "gaussian"

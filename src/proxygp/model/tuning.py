@@ -1,0 +1,107 @@
+"""The outcome of choosing a prior, and its form in `prior.json`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from proxygp.errors import InputError, about
+from proxygp.priors.architecture import Architecture
+from proxygp.proxy.gp import Prior
+from proxygp.settings import Settings
+
+
+@dataclass(frozen=True)
+class OutputPrior:
+    """Evidence is a log marginal likelihood, or None where the kernel overflowed."""
+
+    name: str
+    prior: Prior  # with periods in the data's own units
+    evidence_before: float | None
+    evidence_after: float | None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    kernel: str
+    method: str
+    standardize: bool
+    rows: int
+    tuning_rows: int
+    inputs: tuple[str, ...]
+    outputs: tuple[OutputPrior, ...]
+
+    def priors(self, architecture: Architecture, input_scale: Tensor) -> list[Prior]:
+        """With periods in the units of the scaled inputs."""
+        return [rescale_periods(architecture, o.prior, 1 / input_scale) for o in self.outputs]
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "kernel": self.kernel,
+            "prior": self.method,
+            "standardize": self.standardize,
+            "rows": self.rows,
+            "tuning_rows": self.tuning_rows,
+            "inputs": list(self.inputs),
+            "outputs": [_entry(output) for output in self.outputs],
+        }
+
+    @classmethod
+    def from_report(cls, report: dict[str, Any]) -> "Tuning":
+        plain = (report[key] for key in ("kernel", "prior", "standardize", "rows", "tuning_rows"))
+        kernel, method, standardize, rows, tuning_rows = plain
+        outputs = tuple(map(_output, report["outputs"]))
+        return cls(kernel, method, standardize, rows, tuning_rows, tuple(report["inputs"]), outputs)
+
+
+def architecture_for(settings: Settings, inputs: int, tuning: Tuning | None = None) -> Architecture:
+    """Only a tuned prior has per-input variances and an output bias added to it."""
+    tuned = settings.prior == "tuned"
+    with about("kernel"):
+        return Architecture(
+            tuning.kernel if tuning else settings.kernel,
+            inputs,
+            ard=tuned and settings.ard,
+            output_bias=tuned and settings.output_bias,
+        )
+
+
+def rescale_periods(architecture: Architecture, prior: Prior, factors: Tensor) -> Prior:
+    periods = {
+        key: prior.values[key] * factors[list(dims)] for key, dims in architecture.periods().items()
+    }
+    return Prior(prior.values | periods, prior.noise)
+
+
+def finite_or_none(evidence: float) -> float | None:
+    """JSON has no infinity."""
+    return evidence if math.isfinite(evidence) else None
+
+
+def _entry(output: OutputPrior) -> dict[str, Any]:
+    values = {key: value.tolist() for key, value in output.prior.values.items()}
+    return {
+        "name": output.name,
+        "hyperparameters": {key: v[0] if len(v) == 1 else v for key, v in values.items()},
+        "noise_variance": output.prior.noise,
+        "log_marginal_likelihood_before": output.evidence_before,
+        "log_marginal_likelihood_after": output.evidence_after,
+    }
+
+
+def _output(entry: dict[str, Any]) -> OutputPrior:
+    values = {
+        key: torch.tensor(value, dtype=torch.float64).reshape(-1)
+        for key, value in entry["hyperparameters"].items()
+    }
+    before, after = (entry.get(f"log_marginal_likelihood_{when}") for when in ("before", "after"))
+    return OutputPrior(entry["name"], Prior(values, float(entry["noise_variance"])), before, after)
+
+
+def refuse_reordering(what: str, known: Sequence[str], given: Sequence[str]) -> None:
+    """Columns are matched by position, so a known name in another place is a mistake."""
+    if any(name != old and name in known for name, old in zip(given, known, strict=True)):
+        raise InputError(f"{what} must keep the order {list(known)}, and are {list(given)}.")

@@ -1,0 +1,1 @@
+"""Builds the C++ kernels on first use."""

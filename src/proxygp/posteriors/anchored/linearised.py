@@ -1,0 +1,46 @@
+"""An ensemble as a GP, by linearising each network about its weights."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from proxygp.posteriors.anchored.ensemble import AnchoredEnsemble
+from proxygp.rows import Rows
+from proxygp.runtime import stream
+
+_FEATURES = 1024
+_CHUNK_ENTRIES = 2**23
+
+
+class Linearised:
+    """Bayesian linear regression on the members' gradients, hashed into a bounded feature count."""
+
+    def __init__(self, ensemble: AnchoredEnsemble, rows: Rows, seed: int) -> None:
+        self.ensemble = ensemble
+        outputs, members, size = ensemble.anchors.shape
+        self.features = min(_FEATURES, members * size)
+        generator = stream(seed, "sketch")
+        self.buckets = torch.randperm(members * size, generator=generator) % self.features
+        signs = torch.randint(2, (members * size,), generator=generator) * 2 - 1
+        self.signs = signs / math.sqrt(members)
+        self.step = max(1, _CHUNK_ENTRIES // ensemble.anchors.numel())
+        precision = torch.eye(self.features).double().repeat(outputs, 1, 1)
+        trust = (rows.weights.mT / ensemble.noise.cpu().double())[..., None].split(self.step, 1)
+        for block, own in zip(self._features(rows.x), trust, strict=True):
+            precision.baddbmm_(block.mT, block * own)
+        diagonal = precision.diagonal(dim1=1, dim2=2)
+        diagonal += 1e-12 * diagonal.sum(-1, keepdim=True)
+        self.root = torch.linalg.cholesky(precision)
+
+    def factors(self, x: Tensor) -> Tensor:
+        """Z, `[outputs, rows, features]`, where the posterior covariance is ZZᵀ."""
+        features = torch.cat(list(self._features(x)), 1)
+        return torch.linalg.solve_triangular(self.root, features.mT, upper=False).mT
+
+    def _features(self, x: Tensor) -> Iterator[Tensor]:
+        for rows in x.split(self.step):
+            gradients = self.ensemble.jacobian(rows).cpu().permute(0, 1, 3, 2).flatten(1, 2)
+            hashed = gradients.new_zeros(len(gradients), self.features, len(rows))
+            yield hashed.index_add_(1, self.buckets, gradients * self.signs[:, None]).mT.double()

@@ -1,1 +1,0 @@
-"""The `Regressor` (normalise, tune, transfer, fit) and active learning."""

@@ -1,0 +1,62 @@
+"""What passes between the parts of a model: rows going in, and moments coming out."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from proxygp.runtime import stream
+
+
+class Rows(NamedTuple):
+    """Training rows, on the CPU."""
+
+    x: Tensor  # [rows, inputs], float64
+    y: Tensor  # [rows, outputs]
+    weights: Tensor  # [rows, outputs], positive: a row's noise variance is divided by its weight
+    groups: Tensor  # [rows], integers: rows of one group are held out together
+
+    @classmethod
+    def of(
+        cls, x: Tensor, y: Tensor, weights: Tensor | None = None, groups: Tensor | None = None
+    ) -> "Rows":
+        """By default every weight is 1, and every row is a group of its own."""
+        weights = torch.ones_like(y) if weights is None else weights.reshape(len(y), -1)
+        groups = torch.arange(len(x), device=x.device) if groups is None else groups
+        return cls(x, y, weights.expand_as(y).contiguous(), groups)
+
+    @property
+    def size(self) -> int:
+        return len(self.x)
+
+    def take(self, index: Tensor) -> "Rows":
+        return Rows(*(part[index] for part in self))
+
+    def output(self, column: int) -> "Rows":
+        return self._replace(y=self.y[:, column, None], weights=self.weights[:, column, None])
+
+
+class Moments(NamedTuple):
+    """Marginal moments, each `[..., rows, outputs]`."""
+
+    mean: Tensor
+    variance: Tensor  # of the function, without the noise
+    noise: Tensor  # the variance that observing a row of weight 1 adds
+
+    def output(self, column: int) -> "Moments":
+        return Moments(*(part[..., column] for part in self))
+
+    def take(self, index: Tensor) -> "Moments":
+        return Moments(*(part[index] for part in self))
+
+
+def sample_rows(rows: int, most: int, seed: int) -> Tensor:
+    """Every row, or a seeded random subset of `most`."""
+    return torch.randperm(rows, generator=stream(seed, "subset"))[:most].sort().values
+
+
+def numbered(labels: Tensor) -> Tensor:
+    """Number the distinct entries, or rows, from 0 in order of first appearance."""
+    _, first, inverse = np.unique(labels.numpy(), axis=0, return_index=True, return_inverse=True)
+    return torch.from_numpy(first.argsort().argsort()[inverse.reshape(-1)])

@@ -1,0 +1,27 @@
+"""Brings stored models up to date. A new setting gets the value that keeps the old behaviour."""
+
+from typing import Any
+
+
+def model_from_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 knew one posterior and one likelihood, and kept them in one flat record."""
+    added = {"posterior": "anchored", "likelihood": "gaussian", "shared": False}
+    report = state["prior"]
+    tuned_noise = [output["noise_variance"] for output in report["outputs"]]
+    calibration = zip(state["spread_factor"].tolist(), state["noise"].tolist(), strict=True)
+    model = {
+        "settings": state["settings"] | added | {"random_state": None},
+        "x": state["x"],
+        "y": state["y"],
+        "weights": None,
+        "groups": None,
+        "x_scaler": state["x_scaler"],
+        "y_scaler": state["y_scaler"],
+        "tuning": report,
+        "posterior": {key: state[key] for key in ("anchors", "weights", "fold_weights")},
+        "likelihoods": [
+            {"name": "gaussian", "spread": spread, "noise": noise / tuned}
+            for (spread, noise), tuned in zip(calibration, tuned_noise, strict=True)
+        ],
+    }
+    return {"model": model, **{k: state[k] for k in ("named_inputs", "flat_target", "columns")}}
