@@ -4,19 +4,42 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from proxygp.control.agent import Agent
+    from proxygp.control.planners import Planner
+    from proxygp.decisions.optimizer import Optimizer
+    from proxygp.estimators.classifier import Classifier
     from proxygp.estimators.regressor import Regressor
     from proxygp.priors.architecture import architecture
+    from proxygp.priors.units.base import Unit
+    from proxygp.priors.units.layered import LayeredUnit
 
-__all__ = ["Regressor", "architecture"]
+__all__ = [
+    "Agent",
+    "Classifier",
+    "LayeredUnit",
+    "Optimizer",
+    "Planner",
+    "Regressor",
+    "Unit",
+    "architecture",
+]
 
 # Imported on first use, so that `proxygp --help` does not wait for torch.
 _MODULES = {
-    "Regressor": "proxygp.estimators.regressor",
-    "architecture": "proxygp.priors.architecture",
+    "Agent": "control.agent",
+    "Classifier": "estimators.classifier",
+    "LayeredUnit": "priors.units.layered",
+    "Optimizer": "decisions.optimizer",
+    "Planner": "control.planners",
+    "Regressor": "estimators.regressor",
+    "Unit": "priors.units.base",
+    "architecture": "priors.architecture",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "botorch":
+        return importlib.import_module("proxygp.botorch")
     if name not in _MODULES:
         raise AttributeError(f"module 'proxygp' has no attribute {name!r}")
-    return getattr(importlib.import_module(_MODULES[name]), name)
+    return getattr(importlib.import_module(f"proxygp.{_MODULES[name]}"), name)

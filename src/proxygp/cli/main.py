@@ -8,6 +8,7 @@ from proxygp.errors import InputError, RunError, Terminated
 
 COMMANDS = {
     "train": "model-based RL on a Gymnasium environment",
+    "evaluate": "play a trained agent without learning or exploring: run=DIR",
     "figure": "redraw a thesis figure: name=3.7, 3.8, 3.10 or 3.11",
     "plot": "compare the training runs under a directory: runs=DIR",
     "fit": "regression on a table: data=FILE target=COLUMN",
