@@ -1,0 +1,89 @@
+"""The Gaussian process as a posterior."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from proxygp.memory import require_memory
+from proxygp.posteriors.base import Paths, Posterior
+from proxygp.posteriors.gp.exact import Exact
+from proxygp.posteriors.gp.paths import CorrectedPaths
+from proxygp.posteriors.gp.process import Kernel, Process
+from proxygp.priors.architecture import Architecture
+from proxygp.proxy.gp import Prior
+from proxygp.rows import Moments, Rows
+from proxygp.runtime import plain_autograd
+from proxygp.settings import Settings
+
+
+class GaussianProcess(Posterior):
+    """An independent process for each output. The rows and the priors determine all of it."""
+
+    name = "gp"
+    _given: tuple[Rows, Sequence[Prior]]
+
+    def __init__(self, settings: Settings, architecture: Architecture, outputs: int) -> None:
+        super().__init__(settings, architecture, outputs)
+        self._built: list[Process] = []
+
+    def condition(self, rows: Rows, priors: Sequence[Prior]) -> None:
+        self._built, self._given = self._processes_for(rows, priors), (rows, priors)
+
+    def held_out(self, rows: Rows, priors: Sequence[Prior], folds: Tensor) -> Moments:
+        processes = self._processes_for(rows, priors)
+        groups, folds = rows.groups.to(self.device), folds.to(self.device)
+        return _stacked((process.held_out(groups, folds) for process in processes), priors)
+
+    def moments(self, x: Tensor) -> Moments:
+        x = x.to(self.device)
+        return _stacked((process.predict(x) for process in self._processes()), self._given[1])
+
+    def covariance(self, x: Tensor) -> Tensor:
+        x, processes = x.to(self.device), self._processes()
+        if (points := x.shape[:-1].numel()) > 1000:
+            size = 16 * points * (processes[0].row_cost + (self.outputs + 1) * x.shape[-2])
+            require_memory(size, f"The covariance of {points:,} rows", "Ask for fewer at once.")
+        return torch.stack([process.covariance(x) for process in processes], -3).cpu()
+
+    def paths(self, count: int, spread: Tensor, seed: int | None = None) -> Paths:
+        seed = self.settings.seed if seed is None else seed
+        return CorrectedPaths(self._processes(), self.settings, count, spread, seed)
+
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def restore(self, state: dict[str, Any], rows: Rows, priors: Sequence[Prior]) -> None:
+        self._built, self._given = [], (rows, priors)
+
+    def _processes(self) -> list[Process]:
+        if not self._built:
+            # The first use may be under inference mode, whose tensors no gradient can pass.
+            with plain_autograd():
+                self.condition(*self._given)
+        return self._built
+
+    def _processes_for(self, rows: Rows, priors: Sequence[Prior]) -> list[Process]:
+        if self._built and rows is self._given[0] and priors is self._given[1]:
+            return self._built
+        require_memory(
+            8 * rows.size**2 * (4 * self.outputs + 3),
+            f"An exact GP for {self.outputs} targets on {rows.size:,} rows",
+            "Fit fewer targets at once, or use posterior=anchored.",
+            self.device,
+        )
+        return [
+            Exact(
+                Kernel(self.architecture, prior, self.device),
+                rows.output(i),
+                self._built[i] if self._built else None,
+            )
+            for i, prior in enumerate(priors)
+        ]
+
+
+def _stacked(outputs: Iterable[tuple[Tensor, Tensor]], priors: Sequence[Prior]) -> Moments:
+    mean, variance = (torch.stack(part, -1).cpu() for part in zip(*outputs, strict=True))
+    noise = mean.new_tensor([prior.noise for prior in priors])
+    return Moments(mean, variance, noise.expand_as(mean))

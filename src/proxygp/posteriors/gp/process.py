@@ -1,0 +1,92 @@
+"""One output's process, given its rows. Points are `[..., rows, inputs]`, in float64."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from proxygp.errors import InputError
+from proxygp.priors.architecture import Architecture
+from proxygp.proxy.gp import Prior
+from proxygp.rows import Rows
+
+BLOCK_ENTRIES = 2**18  # of a kernel matrix at a time, so that its temporaries stay in cache
+# The least noise, as a share of a row's prior variance. The first that factorises is used.
+JITTERS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
+
+Predictor = Callable[[Tensor], Tensor]
+"""Maps `[1 or count, rows, inputs]` to the values of `count` functions, `[count, rows]`."""
+
+
+class Kernel:
+    """An architecture's covariance under one prior."""
+
+    def __init__(self, architecture: Architecture, prior: Prior, device: torch.device) -> None:
+        self.architecture, self.noise, self.device = architecture, prior.noise, device
+        self.values = {k: v.detach().to(device, torch.float64) for k, v in prior.values.items()}
+
+    def __call__(self, a: Tensor, b: Tensor) -> Tensor:
+        step = max(16, BLOCK_ENTRIES // max(1, b.shape[-2]))
+        if a.shape[-2] <= step:
+            return self.architecture.covariance(self.values, a, b)
+        return torch.cat([self(part, b) for part in a.split(step, -2)], -2)
+
+    def diagonal(self, x: Tensor) -> Tensor:
+        return self.architecture.covariance(self.values, x, x, diag=True)
+
+    def equals(self, other: "Kernel") -> bool:
+        same = (torch.equal(value, other.values[key]) for key, value in self.values.items())
+        return self.noise == other.noise and all(same)
+
+
+class Process(ABC):
+    noise: Tensor  # each row's variance
+    row_cost: int  # the numbers held at once for each row that is predicted
+
+    def __init__(self, kernel: Kernel, rows: Rows) -> None:
+        self.kernel, self.x = kernel, rows.x.to(kernel.device)
+        self.y, self.weights = (part[:, 0].to(self.x).contiguous() for part in rows[1:3])
+
+    @abstractmethod
+    def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance at `[rows, inputs]`."""
+
+    @abstractmethod
+    def covariance(self, x: Tensor) -> Tensor:
+        """`[..., rows, rows]`."""
+
+    @abstractmethod
+    def held_out(self, groups: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance at each row of a fold, without the help of its group."""
+
+    @abstractmethod
+    def predictor(self, targets: Tensor) -> Predictor:
+        """The means that `[count, rows]` would give, in place of the observed targets."""
+
+    def blocks(self, x: Tensor, copies: int = 1) -> tuple[Tensor, ...]:
+        """Runs of rows that are small enough to predict at once."""
+        return x.split(max(1, 4 * BLOCK_ENTRIES // (copies * self.row_cost)), -2)
+
+    def predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`moments`, in bounded memory."""
+        if len(blocks := self.blocks(x)) == 1:
+            return self.moments(x)
+        # Filled in place: many small results among large temporaries would fragment the heap.
+        mean, variance, start = x.new_empty(len(x)), x.new_empty(len(x)), 0
+        for block in blocks:
+            rows = slice(start, start := start + len(block))
+            mean[rows], variance[rows] = self.moments(block)
+        return mean, variance
+
+
+def positive(variance: Tensor, prior_variance: Tensor) -> Tensor:
+    """Rounding can take a variance below zero, where its root has no gradient."""
+    return variance.maximum(1e-15 * prior_variance.detach())
+
+
+def overflow() -> InputError:
+    return InputError(
+        "The kernel overflows on these data. Standardise them, or use a shallower "
+        "architecture or smaller variances."
+    )
