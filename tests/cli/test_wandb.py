@@ -1,25 +1,67 @@
 import json
+import os
 import re
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock, patch
 
 import pytest
 import wandb
+from click.testing import CliRunner
+from wandb.cli.cli import cli
 
 from proxygp.control.trainer import Trainer
-from proxygp.errors import RunError
+from proxygp.errors import InputError, RunError
 from proxygp.reporting.settings import flattened
+from proxygp.reporting.tracker import Tracker, logged_in
 from proxygp.reporting.workspace import build_workspace
+
+KEY = "0" * 40
 
 
 @pytest.fixture
-def runs(proxygp, monkeypatch):
-    """Real offline runs, with a record of what each was told."""
-    for name in ("WANDB_API_KEY", "WANDB_MODE", "WANDB_IDENTITY_TOKEN_FILE"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("NETRC", "absent")
-    for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+def home(proxygp, monkeypatch):
+    """A user who has never used W&B."""
+    wandb.teardown()
+    for name in list(os.environ):
+        if name.startswith("WANDB_") and name != "WANDB_ERROR_REPORTING":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("NETRC", str(Path.cwd() / ".netrc"))
+    for name in ("HOME", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(Path.cwd()))
+    yield
+    wandb.teardown()
+
+
+@pytest.fixture
+def started(home, monkeypatch):
+    """The arguments of each `wandb.init`, which is replaced so that nothing goes online."""
+    seen = []
+
+    def init(**options):
+        seen.append(SimpleNamespace(**options))
+        return Mock(resumed=False)
+
+    monkeypatch.setattr(wandb, "init", init)
+    return seen
+
+
+def wandb_command(command, *arguments):
+    """Run wandb's own command, less its greeting, for which it asks the host."""
+    with patch("wandb.sdk.wandb_login._print_logged_in_message"):
+        result = CliRunner().invoke(cli.commands[command], arguments)
+    assert result.exit_code == 0, result.output
+    wandb.teardown()
+
+
+def track(mode="auto"):
+    with Tracker(Path.cwd(), mode, project="project", tags=[]):
+        pass
+
+
+@pytest.fixture
+def runs(home, monkeypatch):
+    """Real offline runs, with a record of what each was told."""
     seen, real_init = [], wandb.init
 
     def init(**options):
@@ -38,8 +80,7 @@ def runs(proxygp, monkeypatch):
         return SimpleNamespace(log=log, finish=finish, resumed=run.resumed)
 
     monkeypatch.setattr(wandb, "init", init)
-    yield seen
-    wandb.teardown()
+    return seen
 
 
 def test_the_dashboard_shows_what_a_run_logs(proxygp, runs):
@@ -103,3 +144,64 @@ def test_what_needs_an_account_says_so(proxygp, runs):
         proxygp.train, "wandb.mode=offline", "wandb.project=a/b"
     )
     assert runs == []
+
+
+@pytest.mark.parametrize("host", [None, "https://wandb.invalid", "http://wandb.invalid:8080"])
+def test_a_login_is_recognised_on_any_host(started, monkeypatch, host):
+    assert not logged_in()
+    wandb_command("login", "--no-verify", *["--host", host] * bool(host), KEY)
+    track("auto")
+    track("online")
+    assert [run.mode for run in started] == ["online", "online"]
+
+    wandb.teardown()
+    monkeypatch.setenv("WANDB_BASE_URL", "https://other.invalid")
+    assert not logged_in()
+
+
+@pytest.mark.parametrize(
+    ("choice", "modes"),
+    [
+        ("offline", ["offline"]),
+        ("disabled", []),
+        ("enabled", ["online"]),
+        ("WANDB_MODE=dryrun", ["offline"]),
+        ("WANDB_MODE=offline", ["offline"]),
+        ("WANDB_MODE=disabled", []),
+    ],
+)
+def test_auto_follows_the_users_choice(started, monkeypatch, choice, modes):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    if "=" in choice:
+        monkeypatch.setenv(*choice.split("="))
+    else:
+        wandb_command(choice)
+    track()
+    assert [run.mode for run in started] == modes
+
+
+def test_unusable_settings_never_lead_online(started, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    monkeypatch.setenv("WANDB_MODE", "ofline")
+    for _ in range(2):
+        with pytest.raises(InputError, match="WANDB_"):
+            track()
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.setenv("WANDB_API_KEY", "not a key")
+    with pytest.warns(UserWarning, match="WANDB_API_KEY"):
+        track()
+    assert [run.mode for run in started] == ["offline"]
+
+
+@pytest.mark.parametrize(("variable", "seconds"), [(None, 60), ("5", 5)])
+def test_a_lost_network_costs_a_bounded_wait(home, monkeypatch, variable, seconds):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    if variable:
+        monkeypatch.setenv("WANDB_FINISH_TIMEOUT", variable)
+    run = Mock(resumed=False, finish=Mock(side_effect=TimeoutError))
+    run.settings.sync_dir = "my runs/run-1"
+    monkeypatch.setattr(wandb, "init", Mock(return_value=run))
+    with pytest.warns(UserWarning, match="wandb sync 'my runs/run-1'"):
+        track()
+    settings = wandb.init.call_args.kwargs["settings"]
+    assert (settings.finish_timeout, settings.finish_timeout_raises) == (seconds, True)

@@ -1,13 +1,12 @@
 """One W&B run. Once it has started, no failure of W&B stops the work."""
 
 import os
+import shlex
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
-
-from requests.utils import get_netrc_auth
 
 from proxygp import checks
 from proxygp.errors import InputError
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from proxygp.control.trainer import Record
 
 MODES = ("auto", "online", "offline", "disabled")
+_FINISH_SECONDS = 60
 
 
 class Tracker:
@@ -24,8 +24,7 @@ class Tracker:
     def __init__(self, directory: Path, mode: str, **placement: Any) -> None:
         checks.one_of("wandb.mode", mode, MODES)
         if mode == "auto":
-            mode = os.environ.get("WANDB_MODE", "")
-            mode = mode if mode in MODES[1:] else "online" if logged_in() else "offline"
+            mode = _users_mode()
         if mode == "online" and not logged_in():
             raise InputError(
                 "wandb.mode=online needs an account: run `wandb login`, or use wandb.mode=offline."
@@ -46,9 +45,17 @@ class Tracker:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if self._run is not None:
-            with self._guarded():
+        if self._run is None:
+            return
+        with self._guarded():
+            try:
                 self._run.finish(exit_code=int(kind is not None))
+            except TimeoutError:
+                folder = shlex.quote(self._run.settings.sync_dir)
+                warnings.warn(
+                    f"W&B gave up on a slow upload. Send the rest with: wandb sync {folder}",
+                    stacklevel=2,
+                )
 
     def log(self, step: int, metrics: Mapping[str, Any]) -> None:
         """Steps that a resumed run has already sent are skipped."""
@@ -66,12 +73,16 @@ class Tracker:
     def _start(self, mode: Any) -> None:
         import wandb
 
+        settings = wandb.Settings(silent=mode == "offline", console="off")
+        if mode == "online":  # by default, wandb would wait for a lost network for ever
+            settings.finish_timeout = _settings().finish_timeout or _FINISH_SECONDS
+            settings.finish_timeout_raises = True
         self._run = wandb.init(
             dir=self._directory,
             mode=mode,
             reinit="create_new",
             resume="allow" if mode == "online" else None,
-            settings=wandb.Settings(silent=mode == "offline", console="off"),
+            settings=settings,
             **self._placement,
         )
         self._next_step = self._run.step if self._run.resumed else 0
@@ -89,10 +100,40 @@ class Tracker:
 
 
 def logged_in() -> bool:
-    """Whether credentials are at hand. Nothing is sent to find out."""
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    return get_netrc_auth(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")) is not None
+    """Whether wandb has credentials for its host. Nothing is sent to find out."""
+    import wandb
+    from wandb.sdk.lib import wbauth  # `wandb.login` would contact the host
+
+    try:
+        credentials = wbauth.authenticate_session(
+            host=_settings().base_url, source="proxygp", prompt=False, update_session=False
+        )
+    except wandb.Error as error:
+        warnings.warn(f"W&B cannot use its credentials: {error}", stacklevel=1)
+        return False
+    return credentials is not None
+
+
+def _users_mode() -> str:
+    settings = _settings()
+    if settings.mode == "disabled":
+        return "disabled"
+    if settings.mode in ("offline", "dryrun"):
+        return "offline"
+    # Online is also wandb's default, so only the variable shows that the user insists on it.
+    return "online" if os.environ.get("WANDB_MODE") or logged_in() else "offline"
+
+
+def _settings() -> Any:
+    """What `wandb.init` will start from: wandb's settings files, then its variables."""
+    import wandb
+    from wandb.sdk import wandb_setup  # `wandb.setup` would also start a service
+
+    try:
+        return wandb_setup.singleton().settings
+    except (wandb.Error, ValueError) as error:
+        wandb.teardown()  # or the next job would get the settings that were half read
+        raise InputError(f"A WANDB_ variable is not valid. Correct or unset it: {error}") from None
 
 
 def episode_metrics(record: "Record", prior: Mapping[str, Any] | None) -> dict[str, Any]:
