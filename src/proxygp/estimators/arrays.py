@@ -1,10 +1,14 @@
 """Turn users' arrays, tensors and data frames into checked float64 tensors."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils import _safe_indexing, check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
@@ -13,29 +17,26 @@ from proxygp.errors import InputError
 _LARGEST = 1e100  # sums of squares stay finite
 
 
-def inputs(estimator: BaseEstimator, x: Any) -> Tensor:
-    """`[rows, inputs]`, with the columns that the estimator was fitted on."""
-    return _tensor(_validate(estimator, _plain(x), reset=False))
+def inputs(estimator: BaseEstimator, x: Any, *, reset: bool = False) -> Tensor:
+    """`[rows, inputs]`, with the columns that the estimator was fitted on, or records them."""
+    with _explained():
+        values = validate_data(estimator, _plain(x), reset=reset, dtype=np.float64)
+    return _bounded(_tensor(values), "inputs")
 
 
-def inputs_and_targets(
-    estimator: BaseEstimator, x: Any, y: Any, *, reset: bool
-) -> tuple[Tensor, Tensor]:
-    """Targets keep their number of dimensions. With `reset`, records the inputs' columns."""
-    x, y = _validate(
-        estimator, _plain(x), _plain(y), reset=reset, multi_output=True, y_numeric=True
-    )
-    try:
-        tensors = _tensor(x), _tensor(y)
-    except ValueError as error:
-        raise InputError(f"y must hold numbers: {error}") from None
-    for name, values in zip(("inputs", "targets"), tensors, strict=True):
-        if not (values.abs() <= _LARGEST).all():
-            raise InputError(
-                f"The {name} hold NaN, infinity or a value beyond ±{_LARGEST:g}. Remove those "
-                "rows, or change the units."
-            )
-    return tensors
+def targets(estimator: BaseEstimator, y: Any) -> Any:
+    """A classifier's labels as a flat array. Otherwise a tensor, of one or two dimensions."""
+    if y is None:
+        name = type(estimator).__name__
+        raise InputError(f"{name} requires y to be passed, but the target y is None.")
+    with _explained():
+        if not is_classifier(estimator):
+            values = check_array(_plain(y), ensure_2d=False, dtype=np.float64, input_name="y")
+            return _bounded(_tensor(values), "targets")
+        labels = column_or_1d(y.cpu().numpy() if isinstance(y, Tensor) else y, warn=True)
+        if pd.isna(labels).any():
+            raise ValueError("Input y contains NaN.")
+        return check_array(labels, ensure_2d=False, dtype=None, input_name="y")
 
 
 def target_names(y: Any, count: int) -> list[str]:
@@ -46,15 +47,66 @@ def target_names(y: Any, count: int) -> list[str]:
     return [f"y{i}" for i in range(count)]
 
 
-def _validate(estimator: BaseEstimator, *arrays: Any, **options: Any) -> Any:
+def weights(sample_weight: Any, rows: int) -> Tensor:
+    with _explained():
+        given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+        values = check_array(
+            _plain(given), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        )
+    if values.shape != (rows,):
+        raise InputError(f"sample_weight has shape {values.shape}, and X has {rows} rows.")
+    if (values < 0).any():
+        raise InputError("Negative values in sample_weight. Give 0 to leave a row out.")
+    if not values.any():
+        raise InputError("Every sample_weight is zero. At least one weight must be positive.")
+    return _tensor(values)
+
+
+def group_numbers(groups: Any, rows: int, known: list[str]) -> tuple[Tensor, list[str]]:
+    """Each row's place in the list of labels, which grows. A row without a label stands alone."""
+    labels = np.asarray(_plain(groups), dtype=object)
+    if labels.shape != (rows,):
+        raise InputError(f"groups has shape {labels.shape}. Give a label for each of {rows} rows.")
+    # A batch number comes as 3.0 once its column has a gap.
+    names = [
+        f"\0{len(known) + row}" if pd.isna(label) else str(label).removesuffix(".0")
+        for row, label in enumerate(labels)
+    ]
+    places = {name: place for place, name in enumerate(dict.fromkeys(known + names))}
+    return torch.tensor([places[name] for name in names], device="cpu"), list(places)
+
+
+def same_length(*arrays: Any) -> None:
+    with _explained():
+        check_consistent_length(*arrays)
+
+
+def take(array: Any, rows: Tensor) -> Any:
+    """These rows of anything that holds rows, keeping its type and names if it is pandas'."""
+    if isinstance(array, Tensor):
+        return array[rows]
+    return _safe_indexing(array if hasattr(array, "iloc") else np.asarray(array), rows.numpy())
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
     try:
-        return validate_data(estimator, *arrays, dtype=np.float64, **options)
+        yield
     except ValueError as error:
-        # scikit-learn follows a complaint about NaN with a page of advice on other estimators.
-        message = str(error).split(f"\n{type(estimator).__name__} does not accept")[0]
+        message = str(error)
+        if " does not accept missing values" in message:  # a page of advice on other estimators
+            message = message.partition("\n")[0]
         if "NaN" in message or "infinity" in message:
             message += " Remove those rows, or fill in their values."
         raise InputError(message) from None
+
+
+def _bounded(values: Tensor, name: str) -> Tensor:
+    if (values.abs() > _LARGEST).any():
+        raise InputError(
+            f"The {name} hold a value beyond ±{_LARGEST:g}. Remove those rows, or change the units."
+        )
+    return values
 
 
 def _plain(array: Any) -> Any:

@@ -2,9 +2,10 @@
 
 import copy
 from dataclasses import asdict
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -14,11 +15,22 @@ from proxygp.errors import InputError
 from proxygp.estimators import arrays
 from proxygp.model.model import Model
 from proxygp.priors.architecture import Architecture
+from proxygp.rows import Moments
 from proxygp.runtime import resolve_device
 from proxygp.settings import Settings
 from proxygp.storage import PathLike, read_state, write_state
 
 Array = NDArray[np.float64]
+
+
+class Batch(NamedTuple):
+    """The rows of one call that have any weight."""
+
+    x: Tensor
+    y: Any  # as the user gave it, with its names
+    values: Any  # y, checked: a float64 tensor or, for a classifier, a flat array of labels
+    weights: Tensor | None
+    groups: Tensor | None
 
 
 class Estimator(BaseEstimator, Settings):
@@ -28,24 +40,33 @@ class Estimator(BaseEstimator, Settings):
     model_: Model
     # `proxygp fit` notes here how a file's columns became numbers.
     columns_: dict[str, Any] | None
+    _group_labels: list[str]
+    _weight_unit: float
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Start afresh on inputs `[rows, inputs]` and their targets."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Start afresh on inputs `[rows, inputs]` and their targets.
+
+        A row's noise variance is divided by its `sample_weight`, and a weight of 0 leaves it out.
+        Rows with one label in `groups` stay together in every fold.
+        """
         # Built aside, so that an error or an interrupt leaves any earlier fit as it was.
         fresh = type(self)(**self.get_params())
-        fresh._start(X, y)
+        fresh._start(X, y, sample_weight, groups)
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(vars(fresh))
         return self
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Add rows, and continue from the present fit on all rows seen so far."""
         if not self.__sklearn_is_fitted__():
-            return self.fit(X, y)
+            return self.fit(X, y, sample_weight, groups)
         grown = copy.copy(self)  # through `__getstate__`, so it has a model of its own
-        grown.model_.change_settings(self)
-        x, targets = arrays.inputs_and_targets(grown, X, y, reset=False)
-        grown.model_.learn(x, grown._more_targets(y, targets))
+        settings = Settings(**self.get_params())
+        if isinstance(settings.random_state, np.random.RandomState):  # `fit` drew from it
+            settings.random_state = self.model_.settings.random_state
+        grown.model_.change_settings(settings)
+        rows = grown._batch(arrays.inputs(grown, X), y, sample_weight, groups)
+        grown._learn(rows, grown._more_targets(rows.y, rows.values))
         self.__dict__.update(vars(grown))
         return self
 
@@ -64,6 +85,11 @@ class Estimator(BaseEstimator, Settings):
         check_is_fitted(self)
         return arrays.inputs(self, X)
 
+    def moments(self, X: Any) -> tuple[Tensor, Moments]:
+        """The model's inputs, and its moments there."""
+        x = self.inputs(X)
+        return x, self.model_.moments(x)
+
     def save(self, path: PathLike) -> None:
         """Write one self-contained file. It holds the training rows, for `partial_fit`."""
         write_state(path, self.kind, self.state())
@@ -75,7 +101,13 @@ class Estimator(BaseEstimator, Settings):
     def state(self) -> dict[str, Any]:
         check_is_fitted(self)
         named = hasattr(self, "feature_names_in_")
-        return {"model": self.model_.state(), "named_inputs": named, "columns": self.columns_}
+        return {
+            "model": self.model_.state(),
+            "named_inputs": named,
+            "columns": self.columns_,
+            "group_labels": self._group_labels,
+            "weight_unit": self._weight_unit,
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any], device: str = "auto") -> Self:
@@ -106,26 +138,61 @@ class Estimator(BaseEstimator, Settings):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
-    def _start(self, X: Any, y: Any) -> None:
-        x, targets = arrays.inputs_and_targets(self, X, y, reset=True)
-        if isinstance(self.kernel, Architecture) and self.kernel.input_dim != x.shape[1]:
-            raise InputError(
-                f"kernel has input_dim={self.kernel.input_dim}, and X has {x.shape[1]}."
-            )
-        unnamed = (f"x{i}" for i in range(x.shape[1]))
+    def _start(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
+        self.columns_, self._group_labels, self._weight_unit = None, [], 1.0
+        rows = self._batch(arrays.inputs(self, X, reset=True), y, sample_weight, groups)
+        width = rows.x.shape[1]
+        if isinstance(self.kernel, Architecture) and self.kernel.input_dim != width:
+            raise InputError(f"kernel has input_dim={self.kernel.input_dim}, and X has {width}.")
+        unnamed = (f"x{i}" for i in range(width))
         inputs = [str(name) for name in getattr(self, "feature_names_in_", unnamed)]
-        targets, names = self._first_targets(y, targets)
-        self.model_, self.columns_ = Model(self, inputs, names), None
-        self.model_.learn(x, targets)
+        targets, names = self._first_targets(rows.y, rows.values)
+        self.model_ = Model(self, inputs, names)
+        if rows.weights is not None and not self._noise_is_given():
+            self._weight_unit = float(rows.weights.mean())  # so intervals are an average row's
+        self._learn(rows, targets)
+
+    def _batch(self, x: Tensor, y: Any, sample_weight: Any, groups: Any) -> Batch:
+        values = arrays.targets(self, y)
+        arrays.same_length(x, values)
+        if groups is not None:
+            groups, self._group_labels = arrays.group_numbers(groups, len(x), self._group_labels)
+        if sample_weight is None:
+            return Batch(x, y, values, None, groups)
+        weights = arrays.weights(sample_weight, len(x))
+        kept, parts = weights.nonzero()[:, 0], (x, y, values, weights, groups)
+        return Batch._make(part if part is None else arrays.take(part, kept) for part in parts)
+
+    def _learn(self, rows: Batch, targets: Tensor) -> None:
+        x, weights = rows.x, None if rows.weights is None else rows.weights / self._weight_unit
+        if self._noise_is_given() and rows.groups is None:
+            x, targets, weights = _merge_copies(x, targets, weights)
+        self.model_.learn(x, targets, weights=weights, groups=rows.groups)
+
+    def _noise_is_given(self) -> bool:
+        return self.prior == "default" and not (self.tune_noise or self.calibrate)
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.columns_, self.n_features_in_ = state["columns"], len(self.model_.inputs)
+        self._group_labels = state.get("group_labels", [])
+        self._weight_unit = state.get("weight_unit", 1.0)
         if state["named_inputs"]:
             self.feature_names_in_ = np.array(self.model_.inputs, dtype=object)
 
-    def _first_targets(self, y: Any, values: Tensor) -> tuple[Tensor, list[str]]:
-        """The model's targets `[rows, targets]`, and their names."""
+    def _first_targets(self, y: Any, values: Any) -> tuple[Tensor, list[str]]:
+        """The model's targets `[rows, targets]`, and their names. See `Batch` for the arguments."""
         raise NotImplementedError
 
-    def _more_targets(self, y: Any, values: Tensor) -> Tensor:
+    def _more_targets(self, y: Any, values: Any) -> Tensor:
         raise NotImplementedError
+
+
+def _merge_copies(
+    x: Tensor, y: Tensor, weights: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Under a given noise, k copies of a row say exactly what one row of weight k says."""
+    distinct, inverse = torch.cat([x, y], 1).unique(dim=0, return_inverse=True)
+    weights = torch.ones_like(x[:, 0]) if weights is None else weights
+    if len(distinct) == len(x) and (weights == 1).all():
+        return x, y, None
+    return distinct[:, : x.shape[1]], distinct[:, x.shape[1] :], inverse.bincount(weights)
