@@ -36,11 +36,13 @@ DEEP = [
     for name, unit in sorted(UNITS.items())
     if issubclass(unit, LayeredUnit)
     for residual in ("false", "true")
-]
+] + ["cosine(depth=2)", "cosine(smoothness=1.5, depth=2, residual=true)"]
 EXPRESSIONS = [
     *sorted(UNITS),
     *(f"periodic(base={name}, ard=true)" for name in sorted(UNITS.keys() - {"periodic"})),
     *DEEP,
+    "cosine(smoothness=2.5, ard=true)",
+    "cosine(smoothness=0.5) * cosine(smoothness=0.5, dims=[1])",
     "(erf + erf) * relu",
     *map(random_expression, range(6)),
 ]

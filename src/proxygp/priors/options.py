@@ -56,6 +56,13 @@ class Options:
             raise OptionError(key, f"{key} must be a number from 0 to 1")
         return float(value)
 
+    def number_among(self, key: str, allowed: list[float]) -> float | None:
+        """None unless the expression gives it."""
+        value = self._get(key, allowed[0])
+        if not isinstance(value, float) or value not in allowed:
+            raise OptionError(key, f"{key} must be one of {', '.join(map(str, allowed))}")
+        return value if key in self._given else None
+
     def choice(self, key: str, default: str, allowed: list[str]) -> str:
         value = self._get(key, default)
         if not isinstance(value, str) or value not in allowed:
