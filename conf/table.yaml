@@ -1,5 +1,5 @@
 # The settings of every command that reads a table.
-data: ???  # CSV, TSV, whitespace-separated text or xlsx
+data: ???  # CSV, TSV, whitespace-separated text, xlsx or Parquet
 
 read:  # null: detected from the file
   separator: null
@@ -9,3 +9,4 @@ read:  # null: detected from the file
   sheet: null
   date_format: null
   categories: null
+  missing: null

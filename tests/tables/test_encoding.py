@@ -106,10 +106,10 @@ def test_identifiers_are_refused_and_empty_columns_left_out(table_of):
     assert "'blank' has no values" in encoding.notes[0]
 
 
-def test_targets_are_numbers_named_once(table_of):
+def test_targets_are_named_once(table_of):
     table = table_of(TRAINING)
     assert_array_equal(Encoding.infer_targets(table, [-1]).encode(table).values, [[10], [20], [30]])
-    for columns, cause in [(["site"], "must be numbers"), (["y", 2], "twice"), ([], "No target")]:
+    for columns, cause in [(["site", "y"], "only target"), (["y", 2], "twice"), ([], "No target")]:
         with pytest.raises(InputError, match=cause):
             Encoding.infer_targets(table, columns)
 

@@ -1,5 +1,6 @@
 """Turn users' arrays, tensors and data frames into checked float64 tensors."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,15 +14,49 @@ from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from proxygp.errors import InputError
+from proxygp.tables import Encoding, table_of_frame
 
 _LARGEST = 1e100  # sums of squares stay finite
 
 
-def inputs(estimator: BaseEstimator, x: Any, *, reset: bool = False) -> Tensor:
-    """`[rows, inputs]`, with the columns that the estimator was fitted on, or records them."""
-    with _explained():
-        values = validate_data(estimator, _plain(x), reset=reset, dtype=np.float64)
-    return _bounded(_tensor(values), "inputs")
+def first_inputs(estimator: BaseEstimator, x: Any) -> tuple[Tensor, Encoding | None]:
+    """`[rows, inputs]` with NaN at gaps, and how they were made unless `x` is plain numbers.
+
+    Records the columns in the estimator.
+    """
+    frame = _frame(x)
+    if frame is None or all(map(_is_number, frame.dtypes)):
+        return _numbers(estimator, x, reset=True), None
+    table = table_of_frame(frame)
+    validate_data(estimator, frame, skip_check_array=True)
+    try:
+        encoding = Encoding.infer(table, table.names)
+        return _bounded(_tensor(encoding.encode(table).values), "inputs"), encoding
+    except InputError as error:
+        raise InputError(
+            f"{error} In Python, drop the column, or give it a type with pd.to_numeric, "
+            "pd.to_datetime or astype('category')."
+        ) from None
+
+
+def later_inputs(estimator: BaseEstimator, x: Any, encoding: Encoding | None) -> Tensor:
+    """The same for a fitted estimator. It also takes the numbers that its encoding makes."""
+    if encoding is None:
+        return _numbers(estimator, x, reset=False)
+    frame = _frame(x)
+    if frame is None:
+        with _explained():
+            values = check_array(_plain(x), dtype=None, ensure_all_finite=False)
+        frame = pd.DataFrame(values).infer_objects()
+    table = table_of_frame(frame)
+    if not table.has_header and len(table.names) == len(encoding.names):
+        table = table_of_frame(frame.set_axis(encoding.names, axis=1))
+    if encoding.made(table):
+        return _bounded(_tensor(frame.to_numpy(float, na_value=np.nan)), "inputs")
+    encoded = encoding.encode(table)
+    for note in encoded.unseen:
+        warnings.warn(note, stacklevel=2)
+    return _bounded(_tensor(encoded.values), "inputs")
 
 
 def targets(estimator: BaseEstimator, y: Any) -> Any:
@@ -86,6 +121,25 @@ def take(array: Any, rows: Tensor) -> Any:
     if isinstance(array, Tensor):
         return array[rows]
     return _safe_indexing(array if hasattr(array, "iloc") else np.asarray(array), rows.numpy())
+
+
+def _frame(x: Any) -> pd.DataFrame | None:
+    if isinstance(x, np.ndarray) and x.dtype.kind in "Mm" and x.ndim == 2:
+        return pd.DataFrame(x)
+    x = x.to_pandas() if hasattr(x, "to_pandas") else x  # Polars and Arrow
+    return x if isinstance(x, pd.DataFrame) else None
+
+
+def _is_number(dtype: Any) -> bool:
+    return pd.api.types.is_numeric_dtype(dtype) and not pd.api.types.is_bool_dtype(dtype)
+
+
+def _numbers(estimator: BaseEstimator, x: Any, *, reset: bool) -> Tensor:
+    with _explained():
+        values = validate_data(
+            estimator, _plain(x), reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
+        )
+    return _bounded(_tensor(values), "inputs")
 
 
 @contextmanager

@@ -8,17 +8,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from proxygp.errors import InputError
 from proxygp.estimators import arrays
+from proxygp.estimators.gaps import Gaps
 from proxygp.model.model import Model
 from proxygp.priors.architecture import Architecture
 from proxygp.rows import Moments
-from proxygp.runtime import resolve_device
+from proxygp.runtime import resolve_device, standard_defaults
 from proxygp.settings import Settings
 from proxygp.storage import PathLike, read_state, write_state
+from proxygp.tables import Encoding
 
 Array = NDArray[np.float64]
 
@@ -26,7 +29,7 @@ Array = NDArray[np.float64]
 class Batch(NamedTuple):
     """The rows of one call that have any weight."""
 
-    x: Tensor
+    x: Tensor  # with NaN at gaps
     y: Any  # as the user gave it, with its names
     values: Any  # y, checked: a float64 tensor or, for a classifier, a flat array of labels
     weights: Tensor | None
@@ -38,11 +41,13 @@ class Estimator(BaseEstimator, Settings):
 
     kind: ClassVar[str]  # of its files
     model_: Model
-    # `proxygp fit` notes here how a file's columns became numbers.
+    # How a frame's columns became numbers, or a file's under `proxygp fit`.
     columns_: dict[str, Any] | None
+    _gaps: Gaps
     _group_labels: list[str]
     _weight_unit: float
 
+    @standard_defaults()
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Start afresh on inputs `[rows, inputs]` and their targets.
 
@@ -56,6 +61,7 @@ class Estimator(BaseEstimator, Settings):
         self.__dict__.update(vars(fresh))
         return self
 
+    @standard_defaults()
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Add rows, and continue from the present fit on all rows seen so far."""
         if not self.__sklearn_is_fitted__():
@@ -65,12 +71,13 @@ class Estimator(BaseEstimator, Settings):
         if isinstance(settings.random_state, np.random.RandomState):  # `fit` drew from it
             settings.random_state = self.model_.settings.random_state
         grown.model_.change_settings(settings)
-        rows = grown._batch(arrays.inputs(grown, X), y, sample_weight, groups)
+        rows = grown._batch(grown._encoded(X), y, sample_weight, groups)
         grown._learn(rows, grown._more_targets(rows.y, rows.values))
         self.__dict__.update(vars(grown))
         return self
 
     @property
+    @standard_defaults()
     def prior_(self) -> dict[str, Any]:
         """What `prior.json` holds."""
         assert self.model_.tuning is not None
@@ -80,15 +87,17 @@ class Estimator(BaseEstimator, Settings):
     def n_iter_(self) -> int:
         return self.model_.posterior.steps
 
+    @standard_defaults()
     def inputs(self, X: Any) -> Tensor:
-        """`X` as the model's checked inputs."""
-        check_is_fitted(self)
-        return arrays.inputs(self, X)
+        """`X` as the model's inputs: checked, encoded, and with its gaps filled."""
+        x = self._encoded(X)
+        return self._gaps.filled(x, self.model_.x)
 
+    @standard_defaults()
     def moments(self, X: Any) -> tuple[Tensor, Moments]:
-        """The model's inputs, and its moments there."""
-        x = self.inputs(X)
-        return x, self.model_.moments(x)
+        """The model's inputs, and its moments there, with the doubt that gaps add."""
+        x = self._encoded(X)
+        return self._gaps.moments(self.model_, x, self.model_.x)[:2]
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained file. It holds the training rows, for `partial_fit`."""
@@ -100,16 +109,18 @@ class Estimator(BaseEstimator, Settings):
 
     def state(self) -> dict[str, Any]:
         check_is_fitted(self)
-        named = hasattr(self, "feature_names_in_")
         return {
             "model": self.model_.state(),
-            "named_inputs": named,
+            "named_inputs": hasattr(self, "feature_names_in_"),
+            "features": self._features(),
+            "gaps": asdict(self._gaps),
             "columns": self.columns_,
             "group_labels": self._group_labels,
             "weight_unit": self._weight_unit,
         }
 
     @classmethod
+    @standard_defaults()
     def from_state(cls, state: dict[str, Any], device: str = "auto") -> Self:
         try:
             model = Model.from_state(state["model"], device)
@@ -138,14 +149,31 @@ class Estimator(BaseEstimator, Settings):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _features(self) -> list[str]:
+        unnamed = (f"x{i}" for i in range(self.n_features_in_))
+        return [str(name) for name in getattr(self, "feature_names_in_", unnamed)]
+
+    def _encoded(self, X: Any) -> Tensor:
+        check_is_fitted(self)
+        encoding = None if self.columns_ is None else Encoding.from_dict(self.columns_)
+        return arrays.later_inputs(self, X, encoding)
+
     def _start(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
-        self.columns_, self._group_labels, self._weight_unit = None, [], 1.0
-        rows = self._batch(arrays.inputs(self, X, reset=True), y, sample_weight, groups)
-        width = rows.x.shape[1]
+        x, encoding = arrays.first_inputs(self, X)
+        self.columns_ = None if encoding is None else encoding.to_dict()
+        self._group_labels, self._weight_unit = [], 1.0
+        rows, width = self._batch(x, y, sample_weight, groups), x.shape[1]
         if isinstance(self.kernel, Architecture) and self.kernel.input_dim != width:
             raise InputError(f"kernel has input_dim={self.kernel.input_dim}, and X has {width}.")
-        unnamed = (f"x{i}" for i in range(width))
-        inputs = [str(name) for name in getattr(self, "feature_names_in_", unnamed)]
+        if rows.x.isnan().all():
+            raise InputError("X holds nothing but NaN. Give at least one input with values.")
+        self._gaps = Gaps.of(rows.x)
+        inputs = self._gaps.names(self._features() if encoding is None else encoding.names)
         targets, names = self._first_targets(rows.y, rows.values)
         self.model_ = Model(self, inputs, names)
         if rows.weights is not None and not self._noise_is_given():
@@ -164,20 +192,31 @@ class Estimator(BaseEstimator, Settings):
         return Batch._make(part if part is None else arrays.take(part, kept) for part in parts)
 
     def _learn(self, rows: Batch, targets: Tensor) -> None:
-        x, weights = rows.x, None if rows.weights is None else rows.weights / self._weight_unit
+        model, gaps, x = self.model_, self._gaps, rows.x
+        weights = None if rows.weights is None else rows.weights / self._weight_unit
+        known = x if model.tuning is None else model.x
+        if gaps.any_in(x):
+            if model.tuning is None:
+                extra = gaps.first_extra_noise(x, targets, model.settings.seed)
+            else:
+                extra = gaps.extra_noise(model, x, known)
+            weights = 1 / (extra + (1 if weights is None else 1 / weights))
+        x = gaps.filled(x, known)
         if self._noise_is_given() and rows.groups is None:
             x, targets, weights = _merge_copies(x, targets, weights)
-        self.model_.learn(x, targets, weights=weights, groups=rows.groups)
+        model.learn(x, targets, weights=weights, groups=rows.groups)
 
     def _noise_is_given(self) -> bool:
         return self.prior == "default" and not (self.tune_noise or self.calibrate)
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.columns_, self.n_features_in_ = state["columns"], len(self.model_.inputs)
+        features = state.get("features", self.model_.inputs)  # the defaults are format 1's
+        self.columns_, self.n_features_in_ = state["columns"], len(features)
+        self._gaps = Gaps(**state["gaps"]) if "gaps" in state else Gaps(len(features), [], [])
         self._group_labels = state.get("group_labels", [])
         self._weight_unit = state.get("weight_unit", 1.0)
         if state["named_inputs"]:
-            self.feature_names_in_ = np.array(self.model_.inputs, dtype=object)
+            self.feature_names_in_ = np.array(features, dtype=object)
 
     def _first_targets(self, y: Any, values: Any) -> tuple[Tensor, list[str]]:
         """The model's targets `[rows, targets]`, and their names. See `Batch` for the arguments."""

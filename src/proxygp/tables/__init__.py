@@ -1,9 +1,19 @@
 """Users' tables: read from files, encoded as numbers, and written back with results."""
 
 from proxygp.tables.encoding import Encoded, Encoding
+from proxygp.tables.frames import table_of_frame
 from proxygp.tables.options import ReadOptions
 from proxygp.tables.reading import read_table
 from proxygp.tables.table import Table
 from proxygp.tables.writing import render_csv, safe_text
 
-__all__ = ["Encoded", "Encoding", "ReadOptions", "Table", "read_table", "render_csv", "safe_text"]
+__all__ = [
+    "Encoded",
+    "Encoding",
+    "ReadOptions",
+    "Table",
+    "read_table",
+    "render_csv",
+    "safe_text",
+    "table_of_frame",
+]

@@ -10,6 +10,8 @@ MISSING = frozenset(
 )
 # These are missing among numbers and dates, but can be real categories.
 MISSING_VALUE = MISSING | {"None", "none", "NONE", "missing", "Missing", "MISSING"}
+# The levels of a factor in a designed experiment.
+SIGNS = frozenset({"+", "++", "-", "--", "–", "−"})
 
 PLAIN_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
@@ -84,5 +86,5 @@ def tidy(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """A key that ignores case and spacing."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", text).casefold())
+    """A key that ignores case and spacing. pandas' `Unnamed: 0` is our `unnamed_0`."""
+    return re.sub(r"[\s_:]+", "", unicodedata.normalize("NFKC", text).casefold())

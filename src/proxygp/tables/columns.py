@@ -9,8 +9,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from proxygp.tables.cells import MISSING, tidy
+from proxygp.tables.cells import MISSING, MISSING_VALUE, PLAIN_NUMBER, tidy
 from proxygp.tables.dates import Dates, fits_format, read_dates
+from proxygp.tables.grid import Labels
 from proxygp.tables.messages import counted, listed, located, quoted
 from proxygp.tables.numerals import read_numbers
 from proxygp.tables.options import ReadOptions
@@ -33,6 +34,20 @@ class NumberColumn:
     def encode(self, table: Table, source: str, options: ReadOptions) -> Block:
         numbers = read_numbers(table, source, options.decimal, self.decimal)
         return numbers.values[:, None], numbers.notes
+
+
+@dataclass
+class FlagColumn(NumberColumn):
+    """A frame's Booleans, which a file spells out."""
+
+    kind: ClassVar[str] = "flag"
+
+    def encode(self, table: Table, source: str, options: ReadOptions) -> Block:
+        words = {"true": 1.0, "false": 0.0}
+        cells = table.cells[source]
+        if not all(cell.lower() in words or cell in MISSING_VALUE for cell in set(cells)):
+            return super().encode(table, source, options)
+        return np.array([[words.get(cell.lower(), np.nan)] for cell in cells]), []
 
 
 @dataclass
@@ -103,6 +118,8 @@ class CategoryColumn:
     def encode(self, table: Table, source: str, options: ReadOptions) -> Block:
         cells = table.cells[source]
         codes_by_cell = {cell: self._code(cell) for cell in dict.fromkeys(cells)}
+        if isinstance(cells, Labels) and "None" in self.levels:  # which pandas reads as a gap
+            codes_by_cell[""] = self.levels.index("None")
         codes = np.array([codes_by_cell[cell] for cell in cells])
         values = (codes[:, None] == np.arange(len(self.levels))).astype(np.float64)
         values[codes < 0] = np.nan
@@ -117,13 +134,16 @@ class CategoryColumn:
         ]
 
     def _code(self, cell: str) -> int:
-        if cell in MISSING:
-            return -1
         level = level_of(cell)
         if level in self.levels:
             return self.levels.index(level)
-        alike = [i for i, known in enumerate(self.levels) if known.casefold() == level.casefold()]
-        return alike[0] if len(alike) == 1 else -1
+        alike = [i for i, known in enumerate(self.levels) if _loosely(known) == _loosely(level)]
+        return alike[0] if len(alike) == 1 and cell not in MISSING else -1
+
+
+def _loosely(level: str) -> str | float:
+    """pandas reads the code 007 as 7."""
+    return float(level) if PLAIN_NUMBER.fullmatch(level) else level.casefold()
 
 
 def level_of(cell: str) -> str:
@@ -134,5 +154,5 @@ def level_of(cell: str) -> str:
 
 Column = NumberColumn | DateColumn | CategoryColumn
 KINDS: dict[str, type[Column]] = {
-    kind.kind: kind for kind in (NumberColumn, DateColumn, CategoryColumn)
+    kind.kind: kind for kind in (NumberColumn, FlagColumn, DateColumn, CategoryColumn)
 }

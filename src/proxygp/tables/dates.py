@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from proxygp.tables.cells import DATE, MISSING_VALUE, is_number
+from proxygp.tables.grid import Typed
 from proxygp.tables.messages import quoted
 from proxygp.tables.table import Table
 
@@ -47,6 +48,8 @@ def read_dates(
 ) -> Dates:
     """Read a column. `usual_day_first` settles the order if nothing else does."""
     cells = table.cells[name]
+    if isinstance(cells, Typed) and cells.holds_dates:
+        return Dates(cells.values, None, [])
     distinct = [cell for cell in dict.fromkeys(cells) if cell not in MISSING_VALUE]
     known = {cell: _with_format(cell, date_format) for cell in distinct} if date_format else {}
     notes: list[str] = []

@@ -52,6 +52,10 @@ def decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
     return text, notes
 
 
+def is_bare_utf8(data: bytes) -> bool:
+    return _evident_encoding(data) == "utf-8" and not data.startswith(codecs.BOM_UTF8)
+
+
 def _evident_encoding(data: bytes) -> str | None:
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if data.startswith(mark):

@@ -2,22 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from proxygp.errors import InputError, about
 from proxygp.tables import limits
-from proxygp.tables.cells import MISSING
-from proxygp.tables.columns import KINDS, Column, NumberColumn
-from proxygp.tables.inference import category_column, infer_column
+from proxygp.tables.cells import MISSING, PLAIN_NUMBER
+from proxygp.tables.columns import KINDS, CategoryColumn, Column, DateColumn, NumberColumn, level_of
+from proxygp.tables.grid import Labels, Typed
+from proxygp.tables.inference import category_column, holds_labels, infer_column
 from proxygp.tables.messages import counted, listed, located, quoted
 from proxygp.tables.numerals import read_numbers
 from proxygp.tables.options import ReadOptions, checked
 from proxygp.tables.table import Table
 
 _VERSION = 1
+_LONGEST_TIME = 1e7  # of an encoded date. 20240131 and Unix times are larger.
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Encoded:
     values: np.ndarray  # float64 [rows, names], NaN where missing
     complete: np.ndarray  # bool [rows]
     notes: list[str]
+    unseen: list[str]  # those of the notes that name new categories
 
 
 @dataclass
@@ -35,6 +38,7 @@ class Encoding:
     # Where the columns stood, and among how many, for matching a table without a header.
     positions: list[int]
     width: int
+    missing: list[str] = field(default_factory=list)  # `read.missing` in training
     notes: list[str] = field(default_factory=list, compare=False)
 
     @classmethod
@@ -44,8 +48,9 @@ class Encoding:
         """Number, date or category for each column. Columns without any value are left out."""
         options = checked(options)
         declared = _declared_categories(table, options)
-        parts, notes = [], []
+        parts, notes, missing = [], [], _markers(table, options)
         for name in _resolve(table, columns):
+            table = _blanked(table, name, missing)
             if _is_empty(table, name):
                 notes.append(f"Column {quoted(name)} has no values and is left out.")
                 continue
@@ -58,26 +63,35 @@ class Encoding:
             notes += remarks
         if not parts:
             raise InputError(f"{table.source} has no input column with values in it.")
-        return cls._located(table, parts, notes)
+        return cls._located(table, parts, missing, notes)
 
     @classmethod
     def infer_targets(
         cls, table: Table, columns: Sequence[str], options: ReadOptions | None = None
     ) -> "Encoding":
+        """Numbers or, for a single target, perhaps labels."""
         options = checked(options)
         names = _resolve(table, columns)
         if not names:
             raise InputError("No target column is given. Name one with target=COLUMN.")
         declared = _declared_categories(table, options)
         parts: list[Column] = []
+        missing = _markers(table, options)
         for name in names:
-            if name in declared:
-                raise InputError(f"read.categories lists {quoted(name)}, but targets are numbers.")
-            numbers = read_numbers(table, name, options.decimal, advice=" Targets must be numbers.")
-            if np.isnan(numbers.values).all():
+            table = _blanked(table, name, missing)
+            if _is_empty(table, name):
                 raise InputError(f"{table.source}: the target {quoted(name)} has no values.")
+            if name in declared or holds_labels(table, name):
+                if len(names) > 1:
+                    raise InputError(
+                        f"The target {quoted(name)} holds labels, so it must be the only target."
+                    )
+                parts.append(category_column(table, name, name in declared, target=True)[0])
+                continue
+            advice = " If the target holds labels, list it in read.categories."
+            numbers = read_numbers(table, name, options.decimal, advice=advice)
             parts.append(NumberColumn(name, numbers.decimal))
-        return cls._located(table, parts, [])
+        return cls._located(table, parts, missing, [])
 
     @classmethod
     def numeric(cls, names: Sequence[str]) -> "Encoding":
@@ -85,9 +99,11 @@ class Encoding:
         return cls([NumberColumn(str(name)) for name in names], list(range(len(names))), len(names))
 
     @classmethod
-    def _located(cls, table: Table, parts: list[Column], notes: list[str]) -> "Encoding":
+    def _located(
+        cls, table: Table, parts: list[Column], missing: list[str], notes: list[str]
+    ) -> "Encoding":
         names = table.names
-        return cls(parts, [names.index(part.name) for part in parts], len(names), notes)
+        return cls(parts, [names.index(part.name) for part in parts], len(names), missing, notes)
 
     @property
     def columns(self) -> list[str]:
@@ -112,9 +128,14 @@ class Encoding:
                 "fewer categories with features=[...]."
             )
         sources, notes = self._match(table)
-        blocks, gappy = [], []
+        blocks, gappy, unseen = [], [], []
+        missing = self.missing + _markers(table, options)
         for part, source in zip(self.parts, sources, strict=True):
-            block, remarks = part.encode(table, source, options)
+            block, remarks = part.encode(_blanked(table, source, missing), source, options)
+            if isinstance(part, NumberColumn):  # however the marker is spelt
+                block[np.isin(block, _numbers_among(missing))] = np.nan
+            if isinstance(part, CategoryColumn):
+                unseen += remarks
             blocks.append(block)
             notes += remarks
             if np.isnan(block).any():
@@ -126,7 +147,21 @@ class Encoding:
                 f"Values of {listed(gappy)} are missing in {len(lines):,} of "
                 f"{counted(len(table), 'row')} ({located(table.unit, lines)})."
             )
-        return Encoded(values, complete, notes)
+        return Encoded(values, complete, notes, unseen)
+
+    def made(self, table: Table) -> bool:
+        """Whether the table is a frame of this encoding's results, rather than of its columns."""
+        if all(isinstance(part, NumberColumn) for part in self.parts):
+            return False  # there is no difference, and marks of gaps must still be found
+        numbers = {
+            name: cells.values
+            for name, cells in table.cells.items()
+            if isinstance(cells, Typed) and not cells.holds_dates
+        }
+        dates = [part.name for part in self.parts if isinstance(part, DateColumn)]
+        return list(numbers) == table.names == self.names and not any(
+            (np.abs(numbers[name]) > _LONGEST_TIME).any() for name in dates
+        )
 
     def _match(self, table: Table) -> tuple[list[str], list[str]]:
         """The table's name for each of `columns`, and a note if position had to decide."""
@@ -159,7 +194,8 @@ class Encoding:
             {"kind": part.kind, "position": position, **asdict(part)}
             for part, position in zip(self.parts, self.positions, strict=True)
         ]
-        return {"version": _VERSION, "width": self.width, "columns": columns}
+        stored = {"version": _VERSION, "width": self.width, "columns": columns}
+        return stored | {"missing": self.missing} if self.missing else stored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Encoding":
@@ -169,7 +205,7 @@ class Encoding:
             entries = [dict(entry) for entry in stored["columns"]]
             positions = [entry.pop("position") for entry in entries]
             parts = [KINDS[entry.pop("kind")](**entry) for entry in entries]
-            return cls(parts, positions, stored["width"])
+            return cls(parts, positions, stored["width"], stored.get("missing", []))
         except InputError:
             raise
         except (KeyError, TypeError, ValueError) as error:
@@ -190,6 +226,32 @@ def _refuse_repeats(names: list[str]) -> None:
 def _declared_categories(table: Table, options: ReadOptions) -> set[str]:
     with about("read.categories"):
         return {table.find(name) for name in options.categories or table.options.categories or []}
+
+
+def _markers(table: Table, options: ReadOptions) -> list[str]:
+    return [level_of(str(marker)) for marker in options.missing or table.options.missing or []]
+
+
+def _numbers_among(markers: list[str]) -> list[float]:
+    return [float(marker) for marker in markers if PLAIN_NUMBER.fullmatch(marker)]
+
+
+def _blanked(table: Table, name: str, markers: list[str]) -> Table:
+    """The table with this column's markers as empty cells."""
+    cells = table.cells[name]
+    if not markers or (isinstance(cells, Typed) and cells.holds_dates):
+        return table
+    if isinstance(cells, Typed):
+        cells = Typed(
+            np.where(np.isin(cells.values, _numbers_among(markers)), np.nan, cells.values)
+        )
+    else:
+        marked = {cell for cell in set(cells) if level_of(cell) in markers}
+        texts = ["" if cell in marked else cell for cell in cells]
+        if isinstance(cells, Labels):
+            texts = Labels(texts, cells.kind, [s for s in cells.levels if s not in marked])
+        cells = texts
+    return replace(table, cells=table.cells | {name: cells})
 
 
 def _is_empty(table: Table, name: str) -> bool:

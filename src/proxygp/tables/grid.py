@@ -1,6 +1,10 @@
 """A file's cells as text, before titles, header and data have been told apart."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 Row = tuple[str, ...]
 WHITESPACE = " "  # as a separator, any run of spaces and tabs
@@ -10,6 +14,34 @@ class StoredNumber(str):
     """A workbook's numeric cell, in Python's notation whatever the decimal mark of its text."""
 
     __slots__ = ()
+
+
+class Typed(Sequence[str]):
+    """A frame's column of numbers or dates. It becomes text only for those who ask."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+        self.holds_dates = values.dtype.kind == "M"
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return Typed(self.values[row])
+        if np.isnan(value := self.values[row]):
+            return ""
+        if self.holds_dates:
+            return str(np.datetime_as_string(value, "auto"))
+        return StoredNumber(str(value).removesuffix(".0"))
+
+
+class Labels(list[str]):
+    """A frame's other columns, as text. Its type may declare a kind, and the categories."""
+
+    def __init__(self, texts: list[str], kind: str | None, levels: list[str]) -> None:
+        super().__init__(texts)
+        self.kind, self.levels = kind, levels
 
 
 @dataclass

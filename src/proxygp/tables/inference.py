@@ -1,13 +1,21 @@
 """Deciding whether a column holds numbers, dates or categories."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from proxygp.errors import InputError
 from proxygp.tables import limits
-from proxygp.tables.cells import MISSING, MISSING_VALUE, is_number
-from proxygp.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, level_of
+from proxygp.tables.cells import MISSING, MISSING_VALUE, SIGNS, is_number, is_value
+from proxygp.tables.columns import (
+    CategoryColumn,
+    Column,
+    DateColumn,
+    FlagColumn,
+    NumberColumn,
+    level_of,
+)
 from proxygp.tables.dates import is_date, read_dates
+from proxygp.tables.grid import Labels, Typed
 from proxygp.tables.messages import counted, listed, quoted
 from proxygp.tables.numerals import read_numbers
 from proxygp.tables.options import ReadOptions
@@ -20,9 +28,14 @@ _MOSTLY_DISTINCT_LEVELS = 20
 
 def infer_column(table: Table, name: str, options: ReadOptions) -> tuple[Column, list[str]]:
     """The column's kind, and notes on its conversion. A cell that does not fit is an error."""
-    present = [cell for cell in table.cells[name] if cell not in MISSING_VALUE]
-    # An odd step does not fall in with alternating rows.
-    sample = Counter(present[:: len(present) // _SAMPLE | 1])
+    cells = table.cells[name]
+    if isinstance(cells, Typed):
+        return _date_column(table, name, None) if cells.holds_dates else (NumberColumn(name), [])
+    if isinstance(cells, Labels) and cells.kind == "flag":
+        return FlagColumn(name), []
+    if _typed_or_signs(cells):
+        return category_column(table, name, declared=True)
+    sample = _sample(cells)
     date_format = options.date_format or table.options.date_format
 
     def dated(cell: str) -> bool:
@@ -40,6 +53,25 @@ def infer_column(table: Table, name: str, options: ReadOptions) -> tuple[Column,
     return category_column(table, name, declared=False)
 
 
+def holds_labels(table: Table, name: str) -> bool:
+    cells = table.cells[name]
+    if isinstance(cells, Typed):
+        return False
+    return _typed_or_signs(cells) or not _mostly(_sample(cells), is_value)
+
+
+def _typed_or_signs(cells: Sequence[str]) -> bool:
+    if isinstance(cells, Labels) and cells.kind:
+        return True
+    return "+" in cells and set(cells) <= SIGNS | MISSING | {"0"}
+
+
+def _sample(cells: Sequence[str]) -> Counter[str]:
+    present = [cell for cell in cells if cell not in MISSING_VALUE]
+    # An odd step does not fall in with alternating rows.
+    return Counter(present[:: len(present) // _SAMPLE | 1])
+
+
 def _mostly(sample: Counter[str], test: Callable[[str], bool]) -> bool:
     """Whether half the cells pass, or most distinct ones, as when "<LOD" fills many rows."""
     passed = [count for cell, count in sample.items() if test(cell)]
@@ -54,9 +86,19 @@ def _date_column(table: Table, name: str, date_format: str | None) -> tuple[Colu
     ]
 
 
-def category_column(table: Table, name: str, declared: bool) -> tuple[Column, list[str]]:
-    counts = Counter(cell for cell in table.cells[name] if cell not in MISSING)
-    levels, rows = sorted({level_of(cell) for cell in counts}), counts.total()
+def category_column(
+    table: Table, name: str, declared: bool, *, target: bool = False
+) -> tuple[Column, list[str]]:
+    cells = table.cells[name]
+    gaps = MISSING - SIGNS if declared or "+" in cells else MISSING
+    counts = Counter(map(level_of, (cell for cell in cells if cell not in gaps)))
+    rows = counts.total()
+    if isinstance(cells, Labels) and len(cells.levels) <= limits.CATEGORIES:
+        counts.update(map(level_of, filter(None, cells.levels)))  # some may come only later
+    # Case tells short codes apart, such as the genotypes AA and Aa. In words it is a slip.
+    exact = declared or all(len(level) <= 2 for level in counts)
+    commonest = {s if exact else s.casefold(): s for s, _ in reversed(counts.most_common())}
+    levels = sorted(commonest.values())
     identifies_rows = len(levels) == rows >= _ALL_DISTINCT_ROWS or (
         len(levels) > max(_MOSTLY_DISTINCT_LEVELS, rows / 2)
     )
@@ -65,19 +107,23 @@ def category_column(table: Table, name: str, declared: bool) -> tuple[Column, li
         reason, other_fix = "so it looks like an identifier", ", or list it in read.categories"
         if too_many:
             reason, other_fix = f"more than the limit of {limits.CATEGORIES} categories", ""
+        fix = (
+            f"Leave it out by naming the inputs with features=[...]{other_fix}. If it holds "
+            "dates, set read.date_format; if"
+        )
         raise InputError(
             f"{table.source}: column {quoted(name)} has {len(levels):,} different values in "
-            f"{rows:,} rows ({listed(levels, 3)}), {reason}. Leave it out by naming the inputs "
-            f"with features=[...]{other_fix}. If it holds dates, set read.date_format; if "
+            f"{rows:,} rows ({listed(levels, 3)}), {reason}. "
+            f"{'A target holds numbers or a few labels. If these are' if target else fix} "
             "numbers with a unit, move the unit to the header."
         )
     notes = [
         f"Column {quoted(name)} holds categories, which become "
         f"{counted(len(levels), 'indicator')}: {listed(levels)}."
     ]
-    spellings = Counter(level.casefold() for level in levels)
-    if alike := [level for level in levels if spellings[level.casefold()] > 1]:
+    if others := sorted(set(counts) - set(levels)):
         notes.append(
-            f"Column {quoted(name)}: {listed(alike)} differ only in case, and are kept apart."
+            f"Column {quoted(name)}: case is ignored in {listed(others)}. To keep such spellings "
+            "apart, list the column in read.categories."
         )
     return CategoryColumn(name, levels), notes

@@ -15,6 +15,19 @@ CATEGORIES = 100
 ENCODED_VALUES = 100_000_000
 
 
+def check_packing(packed: int, unpacked: int) -> None:
+    if unpacked > UNPACKED_BYTES:
+        limit = f"{UNPACKED_BYTES // 2**20} MiB"
+    elif unpacked > max(SMALL_WORKBOOK_BYTES, PACKING_RATIO * packed):
+        limit = f"{PACKING_RATIO} times its size"
+    else:
+        return
+    raise InputError(
+        f"The workbook unpacks to more than {limit}, the limit. "
+        "Save the sheet that you need as CSV."
+    )
+
+
 def check_size(rows: int = 0, columns: int = 0, cells: int = 0) -> None:
     if rows > ROWS:
         raise InputError(f"More than {ROWS:,} rows, the limit. Use a sample of the rows.")

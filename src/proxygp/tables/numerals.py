@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from proxygp.tables.cells import DIGITS, MISSING_VALUE, is_number, split_number
-from proxygp.tables.grid import StoredNumber
+from proxygp.tables.grid import StoredNumber, Typed
 from proxygp.tables.messages import quoted
 from proxygp.tables.table import Table
 
@@ -34,6 +34,10 @@ def read_numbers(
     that is not a number.
     """
     cells = table.cells[name]
+    if isinstance(cells, Typed) and not cells.holds_dates:
+        if (infinite := np.isinf(cells.values)).any():
+            raise table.bad_cell(name, int(infinite.argmax()), _why_unreadable("inf", ".", ""))
+        return Numbers(cells.values.astype(np.float64), ".", [])
     notes: list[str] = []
     mark = decimal or table.options.decimal or _decimal_mark(table, name, usual, notes)
     values = _plain_numbers(cells) if mark == "." else None

@@ -29,6 +29,7 @@ class ReadOptions:
     sheet: str | None = None  # a worksheet's name or 0-based position
     date_format: str | None = None  # in strptime's notation, such as %d/%m/%Y
     categories: list[str] | None = None  # columns that are categories whatever they look like
+    missing: list[str] | None = None  # further marks of a gap, such as -9999
 
 
 def checked(options: ReadOptions | None) -> ReadOptions:
@@ -36,8 +37,9 @@ def checked(options: ReadOptions | None) -> ReadOptions:
     options = options or ReadOptions()
     if options.header is not None and not isinstance(options.header, bool):
         raise InputError(f"read.header must be true or false, not {options.header!r}.")
-    if isinstance(options.categories, str | int):
-        raise InputError(f"read.categories must be a list: read.categories=[{options.categories}]")
+    for key in ("categories", "missing"):
+        if isinstance(value := getattr(options, key), str | int | float):
+            raise InputError(f"read.{key} must be a list: read.{key}=[{value}]")
     if options.encoding is not None:
         _check_encoding(options.encoding)
     if options.date_format is not None:

@@ -6,8 +6,9 @@ from pathlib import Path
 from proxygp.errors import InputError
 from proxygp.tables import limits
 from proxygp.tables.assembly import assemble
-from proxygp.tables.decoding import decode
+from proxygp.tables.decoding import decode, is_bare_utf8
 from proxygp.tables.delimited import split_text
+from proxygp.tables.frames import read_parquet
 from proxygp.tables.grid import Grid
 from proxygp.tables.options import ReadOptions, checked
 from proxygp.tables.table import Table
@@ -17,7 +18,6 @@ _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one protected by a password",
     b"\x1f\x8b": "a gzip archive",
     b"%PDF-": "a PDF document",
-    b"PAR1\x15": "a Parquet file",
     b"\x93NUMPY": "a NumPy array",
     b"<?xml": "an XML document",
     b"<!DOCTYPE": "a web page",
@@ -29,16 +29,20 @@ _OTHER_FORMATS = {
 
 
 def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None) -> Table:
-    """Read CSV, TSV, whitespace-separated text or xlsx. Whatever is skipped is in `.notes`."""
+    """Read delimited text, xlsx or Parquet. Whatever is skipped is in `.notes`."""
     options = checked(options)
     try:
-        return assemble(str(path), _read_grid(Path(path), options), options)
+        data = _read_bytes(Path(path))
+        if data.startswith(b"PAR1\x15"):
+            return read_parquet(data, str(path), options)
+        table = assemble(str(path), _read_grid(data, Path(path), options), options)
+        table.for_excel = not is_bare_utf8(data)
+        return table
     except InputError as error:
         raise InputError(f"{path}: {error}") from error.__cause__
 
 
-def _read_grid(path: Path, options: ReadOptions) -> Grid:
-    data = _read_bytes(path)
+def _read_grid(data: bytes, path: Path, options: ReadOptions) -> Grid:
     if not data:
         raise InputError("The file is empty.")
     for signature, description in _OTHER_FORMATS.items():
@@ -47,7 +51,6 @@ def _read_grid(path: Path, options: ReadOptions) -> Grid:
     if data.startswith(b"PK\x03\x04"):
         return read_workbook(data, options.sheet)
     text, notes = decode(data, options.encoding)
-    del data
     grid = split_text(text, options)
     if path.suffix.lower() == ".xlsx" and not any(len(row) > 1 for row in grid.rows):
         raise InputError("This is not a readable xlsx workbook. Save it again as xlsx or CSV.")

@@ -21,6 +21,7 @@ class Table:
     unit: str  # "line" or "row": what `lines` counts
     separator: str | None
     options: ReadOptions  # as read, so that writing sees the same numbers
+    for_excel: bool = False  # it came as a workbook, or as text other than bare UTF-8
 
     @property
     def names(self) -> list[str]:

@@ -19,7 +19,8 @@ _FORMULA_START = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "\xa0]*[=+\-@＝＋－�
 
 def safe_text(text: str) -> str:
     """The text with an apostrophe wherever a formula could start. Numbers are unchanged."""
-    return text if PLAIN_NUMBER.fullmatch(text) else _FORMULA_START.sub("'", text)
+    harmless = text in ("+", "-") or PLAIN_NUMBER.fullmatch(text)
+    return text if harmless else _FORMULA_START.sub("'", text)
 
 
 def render_csv(
@@ -36,7 +37,9 @@ def render_csv(
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(map(safe_text, [*_input_names(table.names, list(added)), *added]))
     writer.writerows(zip(*columns, strict=True))
-    return output.getvalue()
+    text = output.getvalue()
+    # Excel reads UTF-8 only after a byte-order mark, which other programs can trip over.
+    return f"\ufeff{text}" if table.for_excel and not text.isascii() else text
 
 
 def _input_names(names: list[str], added: list[str]) -> list[str]:
