@@ -14,7 +14,7 @@ from torch import Tensor
 
 from proxygp.errors import InputError
 from proxygp.estimators import arrays
-from proxygp.estimators.gaps import Gaps
+from proxygp.estimators.gaps import Gaps, MomentsAt
 from proxygp.model.model import Model
 from proxygp.priors.architecture import Architecture
 from proxygp.rows import Moments
@@ -94,10 +94,10 @@ class Estimator(BaseEstimator, Settings):
         return self._gaps.filled(x, self.model_.x)
 
     @standard_defaults()
-    def moments(self, X: Any) -> tuple[Tensor, Moments]:
-        """The model's inputs, and its moments there, with the doubt that gaps add."""
+    def moments(self, X: Any, of: MomentsAt | None = None) -> tuple[Tensor, Moments]:
+        """The model's inputs, and its moments there (or another's), with the doubt that gaps add."""
         x = self._encoded(X)
-        return self._gaps.moments(self.model_, x, self.model_.x)[:2]
+        return self._gaps.moments(of or self.model_.moments, x, self.model_.x)[:2]
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained file. It holds the training rows, for `partial_fit`."""

@@ -4,6 +4,7 @@ A gap takes the mean of similar rows' values. How much the prediction varies ove
 counts as extra noise in training, and widens the interval in prediction.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -20,6 +21,8 @@ _CANDIDATES = 2000  # the training rows among which they are sought
 _CHUNK = 500
 _MARKED_GAPS = 5  # with fewer, the effect of an indicator cannot be learned
 _PILOT_ROWS = (20, 300)
+
+MomentsAt = Callable[[Tensor], Moments]
 
 
 @dataclass
@@ -53,15 +56,15 @@ class Gaps:
             filled[rows, : self.width] = filled[rows, : self.width].where(~x[rows].isnan(), means)
         return filled
 
-    def moments(self, model: Model, x: Tensor, known: Tensor) -> tuple[Tensor, Moments, Tensor]:
+    def moments(self, of: MomentsAt, x: Tensor, known: Tensor) -> tuple[Tensor, Moments, Tensor]:
         """The filled rows, the moments, and the part of their variance that gaps cause."""
         filled = self.filled(x, known)
-        mean, variance, noise = (part.clone() for part in model.moments(filled))
+        mean, variance, noise = (part.clone() for part in of(filled))
         added = torch.zeros_like(variance)
         for rows in self._chunks(x):
             points = filled[rows].repeat(_DONORS, 1, 1)
             points[..., : self.width] = self._completions(x[rows], known)
-            means = model.moments(points.flatten(0, 1)).mean.unflatten(0, (_DONORS, -1))
+            means = of(points.flatten(0, 1)).mean.unflatten(0, (_DONORS, -1))
             # Where an indicator is on, the model has learned what the filled value stands for.
             learned = (self._explained(filled[rows]) | ~self._open(x[rows])).all(1, keepdim=True)
             mean[rows] = mean[rows].where(learned, means.mean(0))
@@ -70,7 +73,7 @@ class Gaps:
 
     def extra_noise(self, model: Model, x: Tensor, known: Tensor) -> Tensor:
         """The variance that gaps add to each row, in units of the noise, for the worst target."""
-        _, moments, added = self.moments(model, x, known)
+        _, moments, added = self.moments(model.moments, x, known)
         return (added / moments.noise).amax(1).nan_to_num(0).clamp(max=1e6)
 
     def first_extra_noise(self, x: Tensor, y: Tensor, seed: int) -> Tensor:
