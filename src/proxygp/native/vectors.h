@@ -40,6 +40,14 @@ INLINE double total(Vec v) {
     return sum;
 }
 
+// The same in float32, for inner loops.
+INLINE float lane_sum(Vec v) {
+    typedef float Four __attribute__((vector_size(16)));
+    Four sum = {v[0], v[1], v[2], v[3]};
+    UNROLL for (int i = 4; i < LANES; i += 4) sum += Four{v[i], v[i + 1], v[i + 2], v[i + 3]};
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
 // Taylor series of the half angle, after removing whole turns.
 INLINE void sin_cos(Vec angle, Vec& sine, Vec& cosine) {
     constexpr float ROUND = 12582912.f;  // adding 1.5 × 2²³ drops a float's fraction

@@ -1,4 +1,4 @@
-"""Anchored ensembles: batched networks, their optimiser and their compiled kernels."""
+"""Anchored ensembles: their loss, its optimisers and their compiled form."""
 
 from proxygp.posteriors.anchored.posterior import Anchored
 

@@ -8,7 +8,10 @@ from torch import Tensor
 Objective = Callable[[Tensor], tuple[Tensor, Tensor]]
 """Maps points `[batch, size]` to positive costs `[batch]` and their gradients."""
 
-_HISTORY = 20
+Preconditioner = Callable[[Tensor], Tensor]
+"""Multiplies rows `[batch, 1, size]` by estimates of the inverse Hessians."""
+
+HISTORY = 20
 _ARMIJO = 1e-4
 
 
@@ -24,8 +27,8 @@ class BatchedLBFGS:
         self.cost, self.gradient = objective(start)
         self.restart(None)
 
-    def restart(self, preconditioner: Tensor | None) -> None:
-        """Forget the history, and start from inverse Hessians `[batch, size, size]` if given."""
+    def restart(self, preconditioner: Preconditioner | None) -> None:
+        """Forget the history, and start from the preconditioner if there is one."""
         self._curvature = _InverseHessian(self.gradient, preconditioner)
         self._length = torch.ones_like(self.gradient[:, :1])
 
@@ -50,12 +53,12 @@ class _InverseHessian:
     are products with R⁻¹, which is kept up to date as pairs enter and leave a ring buffer.
     """
 
-    def __init__(self, gradient: Tensor, preconditioner: Tensor | None) -> None:
+    def __init__(self, gradient: Tensor, preconditioner: Preconditioner | None) -> None:
         batch, size = gradient.shape
-        self.moves = gradient.new_zeros(batch, _HISTORY, size)
+        self.moves = gradient.new_zeros(batch, HISTORY, size)
         self.changes = torch.zeros_like(self.moves)
-        self.products = gradient.new_zeros(batch, 1, _HISTORY)
-        self.inverse = gradient.new_zeros(batch, _HISTORY, _HISTORY)
+        self.products = gradient.new_zeros(batch, 1, HISTORY)
+        self.inverse = gradient.new_zeros(batch, HISTORY, HISTORY)
         self.scale = 0.1 / gradient.norm(dim=-1).clamp_min(1)[:, None, None]
         self.preconditioner = preconditioner
         self.slot = 0
@@ -64,9 +67,7 @@ class _InverseHessian:
         row = vector[:, None]
         alpha = row.bmm(self.moves.mT).bmm(self.inverse.mT)
         row = row.baddbmm(alpha, self.changes, alpha=-1)
-        row = (
-            row * self.scale if self.preconditioner is None else self.preconditioner.bmm(row.mT).mT
-        )
+        row = row * self.scale if self.preconditioner is None else self.preconditioner(row)
         beta = (alpha * self.products).baddbmm_(row, self.changes.mT, alpha=-1).bmm(self.inverse)
         return row.baddbmm_(beta, self.moves)[:, 0]
 
@@ -86,4 +87,4 @@ class _InverseHessian:
         self.moves[:, slot], self.changes[:, slot] = move, change
         self.products[:, :, slot] = product.where(usable, 0)
         self.scale = scale[..., None].where(usable[..., None], self.scale)
-        self.slot = (slot + 1) % _HISTORY
+        self.slot = (slot + 1) % HISTORY

@@ -3,72 +3,39 @@
 import torch
 from torch import Tensor
 
-from proxygp.posteriors.anchored.ensemble import AnchoredEnsemble
-from proxygp.posteriors.anchored.lbfgs import BatchedLBFGS
+from proxygp.posteriors.anchored.descent import descent
+from proxygp.posteriors.anchored.loss import Loss
 
 ROUND = 50
 _CURVATURE_ROWS = 400
 _STIFFNESS = 5e4
 _MAX_SIZE = 1500
-_MAX_ENTRIES = 5e7
-_DAMPING = 0.5
+_MAX_ENTRIES = 2e6
 
 
-def train(
-    ensemble: AnchoredEnsemble,
-    x: Tensor,
-    y: Tensor,
-    *,
-    max_steps: int,
-    tolerance: float,
-    mask: Tensor | None = None,
-) -> int:
-    """Continue from the present weights, and return the number of steps taken.
+def train(loss: Loss, start: Tensor, *, max_steps: int, tolerance: float) -> tuple[Tensor, int]:
+    """The weights, which are NaN where the loss overflows, and the number of steps taken.
 
     Stops when a round of steps lowers the losses, on average, by less than the fraction
-    `tolerance`. `y` and `mask` are as in `AnchoredEnsemble.objective`.
+    `tolerance`.
     """
-    optimiser = BatchedLBFGS(ensemble.objective(x, y, mask), ensemble.weights.flatten(0, 1))
-    precondition = _is_stiff(ensemble, y)
-    steps = 0
+    optimiser, steps = descent(loss, start, _is_stiff(loss)), 0
     while steps < max_steps:
-        if precondition:
-            optimiser.restart(_inverse_curvature(ensemble, optimiser, x, steps // ROUND))
-        before = optimiser.cost
-        for _ in range(min(ROUND, max_steps - steps)):
-            optimiser.step()
-            steps += 1
-        if (1 - optimiser.cost / before).mean() < tolerance:
+        generator = torch.Generator().manual_seed(steps // ROUND)
+        sample = torch.randperm(len(loss.x), generator=generator)[:_CURVATURE_ROWS]
+        before, length = optimiser.cost(), min(ROUND, max_steps - steps)
+        optimiser.run(length, sample)
+        steps += length
+        if not (1 - optimiser.cost() / before).mean() >= tolerance:
             break
-    ensemble.weights.copy_(optimiser.point.view_as(ensemble.weights))
-    return steps
+    finite = optimiser.cost().isfinite().view(*start.shape[:2], 1)
+    return optimiser.weights().where(finite, torch.nan), steps
 
 
-def _is_stiff(ensemble: AnchoredEnsemble, y: Tensor) -> bool:
-    """Many or clean rows outweigh the prior by so much that plain L-BFGS crawls."""
-    size = ensemble.anchors.shape[-1]
-    affordable = size <= _MAX_SIZE and ensemble.anchors.numel() * size <= _MAX_ENTRIES
-    signal_to_noise = y.to(ensemble.noise).square().sum(-1) / ensemble.noise
-    return affordable and bool(signal_to_noise.max() > _STIFFNESS)
-
-
-def _inverse_curvature(
-    ensemble: AnchoredEnsemble, optimiser: BatchedLBFGS, x: Tensor, round_: int
-) -> Tensor:
-    """The inverse of each loss's damped Gauss–Newton matrix, estimated from a sample of rows."""
-    order = torch.randperm(len(x), generator=torch.Generator().manual_seed(round_))
-    sample = x[order[:_CURVATURE_ROWS]]
-    jacobian = ensemble.jacobian(sample, optimiser.point)
-    jacobian *= (len(x) / len(sample) / ensemble.noise).sqrt()[..., None, None]
-    jacobian = jacobian.flatten(0, 1)
-    curvature = jacobian.mT @ jacobian
-    diagonal = curvature.diagonal(dim1=-2, dim2=-1)
-    trace = diagonal.sum(-1)
-    # The prior adds 1. The second term stands for the curvature that Gauss–Newton leaves out,
-    # which grows with the residuals; the third outweighs float32's rounding.
-    neglected = (optimiser.cost.to(trace) / len(x) * trace).sqrt()
-    diagonal += (1 + _DAMPING * neglected + 2e-7 * trace)[:, None]
-    factor, failed = torch.linalg.cholesky_ex(curvature)
-    if failed.any():
-        factor[failed > 0] = torch.diag_embed(diagonal[failed > 0].sqrt())
-    return torch.cholesky_inverse(factor).mT.div_(2)
+def _is_stiff(loss: Loss) -> Tensor:
+    """For each output. Many or clean rows outweigh the prior by so much that L-BFGS crawls."""
+    size, rows = loss.networks.size, len(loss.x)
+    # A sample of the rows tells too little about the curvature of a large network.
+    pays = size <= _MAX_SIZE or (rows <= _CURVATURE_ROWS and rows * size <= _MAX_ENTRIES)
+    signal_to_noise = torch.linalg.vecdot(loss.y.square(), loss.trust).amax(1)
+    return (signal_to_noise > _STIFFNESS) & pays

@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 from scipy.optimize import minimize
 from torch import Tensor
 
-from proxygp.posteriors.anchored.ensemble import AnchoredEnsemble
-from proxygp.posteriors.anchored.training import train
+from proxygp.posteriors.anchored import Anchored
 from proxygp.priors.architecture import architecture
 from proxygp.proxy.gp import Prior, ProxyGP
 from proxygp.reporting.style import BLUE, RED, panels
+from proxygp.rows import Rows
 from proxygp.runtime import stream
+from proxygp.settings import Settings
 
 WIDTH, MEMBERS = 50, 10
 NOISE_VARIANCE = 0.001
@@ -29,8 +30,8 @@ def draw(seed: int) -> tuple[Figure, pd.DataFrame]:
     grid = torch.linspace(-2, 2, 161, dtype=torch.float64)[:, None]
 
     fixed, tuned = _tied_prior(100, 1), _tune_tied(x, y)
-    anchors = AnchoredEnsemble.draw_anchors(_ERF, WIDTH, 1, MEMBERS, stream(seed, "anchors"))
-    ensemble = AnchoredEnsemble(_ERF, [tuned], WIDTH, anchors, compiled=False)
+    settings = Settings(seed=seed, width=WIDTH, members=MEMBERS, device="cpu", compiled=False)
+    ensemble = Anchored(settings, _ERF, outputs=1)
     steps = (
         ("Start: a GP with a fixed prior", fixed, None, x, y),
         ("Step 1: tune the GP's prior", tuned, None, x, y),
@@ -45,9 +46,9 @@ def draw(seed: int) -> tuple[Figure, pd.DataFrame]:
         if bnn is None:
             mean, std = proxy.predict(grid)
         else:
-            train(bnn, inputs, targets, max_steps=1000, tolerance=0.003)
-            members = bnn.predict(grid)[0].double()
-            mean, std = members.mean(0), (members.var(0) + prior.noise).sqrt()
+            bnn.condition(Rows.of(inputs, targets[:, None]), [prior])
+            mean, variance, noise = bnn.moments(grid).output(0)
+            std = (variance + noise).sqrt()
         facts = {
             "first_layer_variance": float(prior.values["erf.weight_variance"]),
             "output_variance": float(prior.values["erf.output_variance"]),
