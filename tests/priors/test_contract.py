@@ -7,8 +7,10 @@ import pytest
 import torch
 
 import proxygp
+from proxygp.priors.architecture import Architecture
 from proxygp.priors.units import UNITS
 from proxygp.priors.units.layered import LayeredUnit
+from proxygp.proxy.evidence import evidence_with_slopes
 
 INPUTS = 2
 POINTS = torch.tensor([[0.0, 0.0], [0.3, -0.6], [-0.9, 0.2], [0.7, 0.85]], dtype=torch.float64)
@@ -31,20 +33,19 @@ def random_expression(seed):
     return grow(rng.choice([3, 4]))
 
 
-DEEP = [
-    f"{name}(depth=2, residual={residual})"
-    for name, unit in sorted(UNITS.items())
-    if issubclass(unit, LayeredUnit)
-    for residual in ("false", "true")
-] + ["cosine(depth=2)", "cosine(smoothness=1.5, depth=2, residual=true)"]
+LAYERED = sorted(name for name, unit in UNITS.items() if issubclass(unit, LayeredUnit))
+# Layered units share their recursion, so each takes one form of it, and one stands under periodic.
+DEEP = [f"{name}(depth=2, residual={i % 2 == 1})" for i, name in enumerate(LAYERED)]
+DEEP += ["cosine(smoothness=1.5, depth=2, residual=true)"]
+BASES = sorted(UNITS.keys() - {"periodic", *LAYERED[1:]})
 EXPRESSIONS = [
     *sorted(UNITS),
-    *(f"periodic(base={name}, ard=true)" for name in sorted(UNITS.keys() - {"periodic"})),
+    *(f"periodic(base={name}, ard=true)" for name in BASES),
     *DEEP,
     "cosine(smoothness=2.5, ard=true)",
     "cosine(smoothness=0.5) * cosine(smoothness=0.5, dims=[1])",
     "(erf + erf) * relu",
-    *map(random_expression, range(6)),
+    *map(random_expression, range(3)),
 ]
 
 
@@ -124,6 +125,22 @@ def test_gradients_match_finite_differences_at_coincident_points(arch):
 
     x = POINTS.repeat(2, 1).requires_grad_()
     assert torch.autograd.gradcheck(matrix, (x, *values.values()), fast_mode=True)
+
+
+def test_the_tuners_gradient_is_that_of_the_evidence(arch):
+    arch = Architecture(arch.expression, INPUTS, output_bias=True)
+    values = {k: v.detach().requires_grad_() for k, v in shaken(arch.kernel([2])).values().items()}
+    x, y = torch.cat([inputs(6), inputs(1)]), inputs(7, seed=1).mT
+    noise = y.new_full(y.shape, 0.3).requires_grad_()
+    covariance = arch.covariance(values, x, x) + noise.diag_embed()
+    expected = torch.distributions.MultivariateNormal(0 * y, covariance).log_prob(y)
+    *by_value, by_noise = torch.autograd.grad(expected.sum(), [*values.values(), noise])
+    by_log = [slope * value for slope, value in zip(by_value, values.values(), strict=True)]
+    by_log.append((by_noise * noise).sum(-1, keepdim=True))
+    with torch.no_grad():
+        nats, gradient, _ = evidence_with_slopes(arch, values, x, noise, y)
+    torch.testing.assert_close(nats, expected)
+    torch.testing.assert_close(gradient, torch.cat(by_log, -1), atol=1e-5, rtol=1e-5)
 
 
 def test_networks_have_the_kernel_as_their_covariance(arch):

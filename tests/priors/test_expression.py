@@ -38,7 +38,10 @@ def refusal(text, input_dim=2):
         ("erf(depth=2 |ard=true)", "',' or ')'"),
         ("erf(depth=2, |depth=3)", "depth is given twice"),
         ("erf(dims=[0|)", "',' or ']'"),
-        ("relu * rbf(|depth=2)", "ard, center_variance, dims, output_variance, width_variance"),
+        (
+            "relu * rbf(|depth=2)",
+            "ard, center_variance, dims, output_variance, scale, width_variance",
+        ),
         ("erf(|depth=0)", "from 1 to 256"),
         ("erf(|depth=2.5)", "whole number"),
         ("erf(|residual=1)", "true or false"),
@@ -52,9 +55,9 @@ def refusal(text, input_dim=2):
         ("erf(depth=2, |weight_variance=[1e308, 1e308])", "to 1e+30"),
         ("erf(|weight_variance=[1, 2, 3])", "a list of 2"),
         ("leaky_relu(|slope=2)", "from 0 to 1"),
-        ("periodic(|base=periodic)", "one of erf"),
-        ("erf +\n\t|tanh", "one of the units"),
-        ("erf + " * 20 + "|tanh + " + "erf + " * 9, "one of the units"),
+        ("periodic(|base=periodic)", "one of cosine"),
+        ("erf +\n\t|sinc", "one of the units"),
+        ("erf + " * 20 + "|sinc + " + "erf + " * 9, "one of the units"),
     ],
 )
 def test_an_error_points_at_the_spot_and_says_what_is_allowed(marked, advice):

@@ -26,7 +26,6 @@ def problem(rows, noise, device):
     return model, x, y, dense_kernel(x, x) + noise * np.eye(rows)
 
 
-# GPyTorch turns stochastic above 800 rows, and by default floors the noise at 1e-4.
 CASES = pytest.mark.parametrize(("rows", "noise"), [(1, 0.1), (30, 1e-4), (30, 1e-6), (801, 0.05)])
 
 
@@ -55,3 +54,17 @@ def test_a_kernel_that_overflows_has_no_likelihood():
     x = torch.arange(3.0).double()
     model = ProxyGP(arch, Prior(arch.fixed_values(), 0.1), x[:, None], x)
     assert model.log_marginal_likelihood() == -math.inf
+
+
+@pytest.mark.parametrize("groups", [None, torch.tensor([0, 0, 5, 1, 0, 1, 2, 3])])
+def test_leaving_out_matches_conditioning_again_on_weighted_rows(groups):
+    _, x, y, _ = problem(8, 0.1, "cpu")
+    weights, prior = np.geomspace(0.1, 10, 8), Prior(ARCH.fixed_values(), 0.1)
+    found = ProxyGP(ARCH, prior, *map(torch.tensor, (x, y, weights))).leave_one_out(groups)
+    labels, kernel = np.arange(8) if groups is None else groups.numpy(), dense_kernel(x, x)
+    for row in range(8):
+        seen = labels != labels[row]
+        noisy = kernel[np.ix_(seen, seen)] + np.diag(0.1 / weights[seen])
+        shares = np.linalg.solve(noisy, kernel[seen, row])
+        expected = shares @ y[seen], kernel[row, row] - shares @ kernel[seen, row], 0.1
+        assert [float(part[row]) for part in found] == pytest.approx(expected)

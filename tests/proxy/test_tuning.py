@@ -1,13 +1,16 @@
 import numpy as np
 import pytest
 import torch
-from scipy.optimize import minimize_scalar
+from scipy import stats
+from scipy.optimize import minimize, minimize_scalar
 
 from proxygp import Regressor, architecture
 from proxygp.errors import InputError
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior, ProxyGP
-from proxygp.proxy.tuning import _Objective, starting_priors, tune, tune_noise, typical_prior
+from proxygp.proxy.tuning import starting_priors, tune, tune_noise, typical_prior
+from proxygp.rows import Rows
+from proxygp.settings import Settings
 
 FLOOR = 1e-4
 
@@ -17,7 +20,8 @@ def fixed(arch, noise=0.01):
 
 
 def tuned(arch, x, y, hyperpriors=False):
-    return tune(arch, x, y, fixed(arch), hyperpriors=hyperpriors, noise_floor=FLOOR)
+    settings = Settings(hyperpriors=hyperpriors, hyperprior_slack=1, noise_floor=FLOOR)
+    return tune(arch, Rows.of(x, y[:, None]), [fixed(arch)], settings).priors[0]
 
 
 def likelihood(arch, prior, x, y):
@@ -54,31 +58,81 @@ def test_ard_switches_off_an_irrelevant_input():
     assert irrelevant < relevant / 100
 
 
-@pytest.mark.parametrize("hyperpriors", [False, True])
-@pytest.mark.parametrize("expression", ["erf", "relu(depth=2) + rbf * periodic(period=3)"])
-def test_the_gradient_matches_finite_differences(expression, hyperpriors):
-    arch = Architecture(expression, 2, ard=True, output_bias=True)
-    x, y = draw_from(arch, 25, 0.1)
-    objective = _Objective(arch, x, y, fixed(arch), hyperpriors, FLOOR, slack=3)
-    # Finite differences need the kernel's parameters in double precision.
-    assert objective.kernel.log_change.dtype == torch.float64
-    point = objective.encode(fixed(arch, 0.2))
-    point += 0.3 * normal(len(point)).numpy()
-    expected = [
-        (objective.evaluate(point + step)[0] - objective.evaluate(point - step)[0]) / 2e-5
-        for step in 1e-5 * np.eye(len(point))
-    ]
-    cost, gradient = objective.evaluate(point)
-    np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=1e-6)
-    if not hyperpriors:
-        total = likelihood(arch, objective.decode(point), x, y)
-        assert -cost - 25 / 2 * np.log(2 * np.pi) == pytest.approx(total)
+def best_by_scipy(arch, rows, blocks, start, shared):
+    """The most summed evidence near `start`, from dense densities and a general optimiser."""
+    keys = list(arch.settings)
+    hidden = [key for key in keys if shared and key not in arch.output_keys]
+
+    def cost(logs):
+        total = 0
+        for output, own in enumerate(logs.reshape(len(start), -1)):
+            values = {
+                key: torch.tensor([logs[i] if key in hidden else own[i]]).exp()
+                for i, key in enumerate(keys)
+            }
+            for x, y, weights, _ in map(rows.take, blocks):
+                matrix = (
+                    arch.covariance(values, x, x) + (np.exp(own[-1]) / weights[:, output]).diag()
+                )
+                total -= stats.multivariate_normal(cov=matrix).logpdf(y[:, output])
+        return total
+
+    logs = np.log([[*(float(p.values[key]) for key in keys), p.noise] for p in start]).ravel()
+    return -cost(logs), -minimize(cost, logs, options={"gtol": 0.01}).fun
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_weighted_outputs_and_blocks_reach_the_optimum_of_their_summed_evidence(shared, blocks):
+    arch, x, weights = (
+        architecture("cosine(smoothness=2.5)", 1),
+        normal(40, 1),
+        normal(40, 2, seed=2).exp(),
+    )
+    y = (
+        torch.cat([(2 * x).sin(), 5 * (4 * x).cos()], 1)
+        + 0.2 * normal(40, 2, seed=1) / weights.sqrt()
+    )
+    rows, index = Rows.of(x, y, weights), torch.arange(40).view(blocks, -1)
+    settings = Settings(hyperpriors=False, shared=shared)
+    priors, score = tune(arch, rows, [fixed(arch)] * 2, settings, blocks=index)
+    reached, best = best_by_scipy(arch, rows, index, priors, shared)
+    assert score == pytest.approx(reached)
+    assert reached > best - 0.05
+    first, second = (prior.values for prior in priors)
+    assert first["cosine.weight_variance"].equal(second["cosine.weight_variance"]) == shared
+    assert second["cosine.output_variance"] > 3 * first["cosine.output_variance"]
+
+
+def test_the_unit_of_the_weights_changes_only_the_noise():
+    arch, weights = architecture("erf", 2), normal(40, seed=2).exp()
+    x, y = draw_from(arch, 40, 0.1)
+    (small,), (large,) = (
+        tune(arch, Rows.of(x, y[:, None], unit * weights), [fixed(arch)], Settings()).priors
+        for unit in (1, 1e6)
+    )
+    torch.testing.assert_close(small.values, large.values)
+    assert large.noise == pytest.approx(1e6 * small.noise)
+
+
+def test_scale_moves_the_hyperpriors():
+    x, y = normal(20, 2), normal(20, seed=1)
+    plain, short = (
+        typical_prior(architecture(e, 2), x, y).values for e in ("erf", "erf(scale=0.1)")
+    )
+    assert [float(short[key] / plain[key]) for key in sorted(plain)] == pytest.approx([100, 1, 100])
+
+
+def test_what_cannot_fit_in_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("proxygp.memory.memory_of", lambda device: 10**7)
+    with pytest.raises(InputError, match=r"on 600 rows needs about 0\.1 GB"):
+        tuned(architecture("erf", 1), normal(600, 1), normal(600))
 
 
 def test_tune_noise_finds_the_best_noise_and_keeps_the_variances():
     arch = architecture("erf(weight_variance=3)", 2)
     x, y = draw_from(arch, 150, 0.2)
-    found = tune_noise(arch, x, y, fixed(arch), noise_floor=FLOOR)
+    found = tune_noise(arch, Rows.of(x, y[:, None]), fixed(arch), FLOOR)
     best = minimize_scalar(lambda v: -likelihood(arch, fixed(arch, v), x, y), bounds=(0.01, 2))
     assert found.noise == pytest.approx(best.x, rel=0.01)
     torch.testing.assert_close(found.values, arch.fixed_values())

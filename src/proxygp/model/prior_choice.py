@@ -36,45 +36,35 @@ def choose_priors(
     """For the scaled `rows`. A search starts from `previous`, and `given` replaces the search."""
     architecture, scale = architecture_for(settings, len(columns.inputs)), columns.input_scale
     subset = rows.take(sample_rows(rows.size, settings.tune_rows, settings.seed))
-    inputs, targets = subset.x, subset.y.mT.contiguous()
+    each = [subset.output(i) for i in range(len(columns.targets))]
 
     fixed = Prior(architecture.fixed_values(), settings.noise_variance)
     fixed = rescale_periods(architecture, fixed, 1 / scale)
-    starts = previous.priors(architecture, scale) if previous else [fixed] * len(targets)
+    starts = previous.priors(architecture, scale) if previous else [fixed] * len(each)
+    priors: Sequence[Prior] = starts
     if given is not None:
         priors = given.priors(architecture, scale)
     elif settings.prior == "tuned":
-        priors = [
-            tune(
-                architecture,
-                inputs,
-                target,
-                start,
-                hyperpriors=settings.hyperpriors,
-                noise_floor=settings.noise_floor,
-                slack=settings.hyperprior_slack,
-                warm=bool(previous),
-            )
-            for target, start in zip(targets, starts, strict=True)
-        ]
+        priors = tune(architecture, subset, starts, settings, warm=bool(previous)).priors
     elif settings.prior == "cross_validated":
         priors = cross_validate(architecture, fixed, rows, settings)
     elif settings.tune_noise:
         priors = [
-            tune_noise(architecture, inputs, target, start, noise_floor=settings.noise_floor)
-            for target, start in zip(targets, starts, strict=True)
+            tune_noise(architecture, own, start, settings.noise_floor)
+            for own, start in zip(each, starts, strict=True)
         ]
-    else:
-        priors = starts
+
+    def evidence(prior: Prior, own: Rows) -> float | None:
+        gp = ProxyGP(architecture, prior, own.x, own.y[:, 0], own.weights[:, 0])
+        return finite_or_none(gp.log_marginal_likelihood())
 
     outputs = []
-    for name, target, prior in zip(columns.targets, targets, priors, strict=True):
-        before = ProxyGP(architecture, fixed, inputs, target).log_marginal_likelihood()
-        after = before
-        if prior is not fixed:
-            after = ProxyGP(architecture, prior, inputs, target).log_marginal_likelihood()
-        in_data_units = rescale_periods(architecture, prior, scale)
-        outputs.append(OutputPrior(name, in_data_units, *map(finite_or_none, (before, after))))
+    for name, own, prior in zip(columns.targets, each, priors, strict=True):
+        before = evidence(fixed, own)
+        after = before if prior is fixed else evidence(prior, own)
+        outputs.append(
+            OutputPrior(name, rescale_periods(architecture, prior, scale), before, after)
+        )
     return Tuning(
         architecture.expression,
         settings.prior,

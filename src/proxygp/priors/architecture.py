@@ -13,10 +13,12 @@ from torch import Tensor
 from proxygp import checks
 from proxygp.errors import InputError
 from proxygp.priors.expression import parse
+from proxygp.priors.hyperprior import OUTPUT
 from proxygp.priors.kernel import ArchitectureKernel
 from proxygp.priors.options import LEAST, MOST, Setting
 from proxygp.priors.sampling import sample_networks
-from proxygp.priors.units.base import Draw
+from proxygp.priors.units.base import Draw, Slopes, times
+from proxygp.runtime import standard_defaults
 
 Values = Mapping[str, Tensor]
 """Hyperparameters by name, such as `erf.weight_variance`, each `[..., size]`."""
@@ -25,6 +27,7 @@ OUTPUT_BIAS = "output_bias_variance"
 MAX_WIDTH = 10**7
 
 
+@standard_defaults()
 def architecture(expression: str, input_dim: int) -> "Architecture":
     """Describe a prior over functions of `input_dim` inputs, such as `"(erf + erf) * relu"`."""
     return Architecture(expression, input_dim)
@@ -63,7 +66,8 @@ class Architecture:
                     f"{key} is the product of its units' output variances, {variance:.3g}, and "
                     f"must be from {LEAST} to {MOST}. Give it on one unit only."
                 )
-            self.settings[key] = Setting((variance,), any(factor.given for factor in factors))
+            given = any(factor.given for factor in factors)
+            self.settings[key] = Setting((variance,), given, OUTPUT)
         if output_bias:
             self.settings[OUTPUT_BIAS] = Setting((1.0,), given=False)
 
@@ -92,12 +96,22 @@ class Architecture:
             f" {operator} ".join(parts), self.input_dim, ard=self.ard, output_bias=self.output_bias
         )
 
+    @standard_defaults()
     def kernel(
-        self, batch_shape: Sequence[int] = (), *, values: Values | None = None
+        self,
+        batch_shape: Sequence[int] = (),
+        *,
+        values: Values | None = None,
+        active_dims: Sequence[int] | None = None,
     ) -> ArchitectureKernel:
-        """The covariance of this prior, as a GPyTorch kernel whose hyperparameters can be tuned."""
-        return ArchitectureKernel(self, values or self.fixed_values(), torch.Size(batch_shape))
+        """The covariance of this prior, as a GPyTorch kernel whose hyperparameters can be tuned.
 
+        `active_dims` picks the architecture's inputs from the columns of a wider array.
+        """
+        values = values or self.fixed_values()
+        return ArchitectureKernel(self, values, torch.Size(batch_shape), active_dims)
+
+    @standard_defaults()
     def sample(
         self,
         x: Any,
@@ -120,18 +134,23 @@ class Architecture:
         if self.output_bias:
             values[OUTPUT_BIAS] = x.new_tensor([0.1 * target_variance])
         for label, atom in zip(self.labels, self.atoms, strict=True):
-            for key, value in atom.unit.typical(x.mT[list(atom.dims)]).items():
-                if key in atom.settings:
-                    shared = len(atom.settings[key].value) == 1
-                    values[f"{label}.{key}"] = value.log().mean().exp()[None] if shared else value
+            typical = atom.unit.typical(x.mT[list(atom.dims)])
+            for key, setting in atom.settings.items():
+                if not setting.hyperprior.period:
+                    value = typical.get(key, x.new_tensor(setting.value))
+                    value = value * atom.scale**setting.hyperprior.length_power
+                    size = len(setting.value)
+                    value = value.log().mean().exp() if size == 1 else value
+                    values[f"{label}.{key}"] = value.expand(size)
         return values
 
     def periods(self) -> dict[str, tuple[int, ...]]:
         """The hyperparameters that are periods, with the inputs that each one lists."""
         return {
-            f"{label}.period": atom.dims
+            f"{label}.{key}": atom.dims
             for label, atom in zip(self.labels, self.atoms, strict=True)
-            if "period" in atom.settings
+            for key, setting in atom.settings.items()
+            if setting.hyperprior.period
         }
 
     def covariance(self, values: Values, a: Tensor, b: Tensor, diag: bool = False) -> Tensor:
@@ -152,6 +171,39 @@ class Architecture:
         if self.output_bias:
             total = total + values[OUTPUT_BIAS][..., None]
         return total.squeeze(-2) if diag else total
+
+    def with_slopes(self, values: Values, x: Tensor) -> tuple[Tensor, Slopes]:
+        """The covariance of `[rows, inputs]` with itself, and its derivatives, for tuning."""
+        factors, by_atom = zip(
+            *(
+                atom.unit.with_slopes(self._hyperparameters(values, i), self._read(x.mT, i))
+                for i, atom in enumerate(self.atoms)
+            ),
+            strict=True,
+        )
+        variances = [values[key][..., None] for key in self.output_keys]
+        products = [reduce(mul, (factors[i] for i in term)) for term in self.terms]
+        bias = values[OUTPUT_BIAS][..., None] if self.output_bias else x.new_zeros(())
+        total = torch.addcmul(bias, products[0], variances[0])
+        for product, variance in zip(products[1:], variances[1:], strict=True):
+            total.addcmul_(product, variance)
+
+        def slopes(s: Tensor | None, v: Tensor) -> dict[str, Tensor]:
+            result: dict[str, Tensor] = {}
+            for index, term in enumerate(self.terms):
+                scaled = v * variances[index]
+                result[self.output_keys[index]] = scaled @ times(s, products[index])
+                for i in term:
+                    rest = reduce(times, (factors[j] for j in term if j != i), s)
+                    for name, part in by_atom[i](rest, scaled).items():
+                        key = f"{self.labels[i]}.{name}"
+                        result[key] = result[key] + part if key in result else part
+            if self.output_bias:
+                sums = v.sum(-1, keepdim=True).expand_as(v) if s is None else v @ s
+                result[OUTPUT_BIAS] = bias * sums
+            return result
+
+        return total, slopes
 
     def network(self, values: Values, x: Tensor, width: int, draw: Draw) -> Tensor:
         """Map `[..., inputs, points]` to `[..., points]` with weights that come from `draw`."""
@@ -189,7 +241,10 @@ class Architecture:
 
     def _read(self, x: Tensor, atom: int) -> Tensor:
         dims = self.atoms[atom].dims
-        return x if dims == tuple(range(self.input_dim)) else x[..., list(dims), :]
+        if dims == tuple(range(dims[0], dims[-1] + 1)):
+            return x[..., dims[0] : dims[-1] + 1, :]
+        # Indexing with a list would copy it to the device at every call.
+        return torch.cat([x[..., dim : dim + 1, :] for dim in dims], -2)
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -7,7 +7,8 @@ from typing import NoReturn
 
 from proxygp.errors import InputError
 from proxygp.priors.options import OptionError, Options, Setting, Value
-from proxygp.priors.units import UNITS, Unit
+from proxygp.priors.registry import AUTO, ENTRY_POINTS, find_unit, unit_names
+from proxygp.priors.units import Unit
 
 MAX_CHARACTERS = 4000
 MAX_NESTING = 16
@@ -27,6 +28,7 @@ class Atom:
     dims: tuple[int, ...]
     settings: dict[str, Setting]
     output_variance: Setting
+    scale: float  # of its features, as a multiple of the usual: it moves the hyperpriors
 
 
 def parse(text: str, input_dim: int, ard: bool) -> tuple[list[Atom], Terms]:
@@ -37,6 +39,18 @@ def parse(text: str, input_dim: int, ard: bool) -> tuple[list[Atom], Terms]:
     terms = parser.sum(nesting=0)
     parser.expect("", "'+', '*' or the end")
     return parser.atoms, terms
+
+
+def _unknown_unit(name: str) -> str:
+    expected = f"expected '(' or one of the units {', '.join(unit_names())}"
+    if name == AUTO:
+        return f"{expected}. {AUTO} is not a unit: give it alone, as a model's kernel"
+    if not name.isidentifier():
+        return expected
+    return (
+        f"{expected}. If {name} is a unit of your own, import its class first, or install the "
+        f"package that lists it under {ENTRY_POINTS}"
+    )
 
 
 class _Parser:
@@ -103,8 +117,8 @@ class _Parser:
 
     def atom(self) -> Atom:
         name = self.token
-        if name not in UNITS:
-            self.fail(f"expected '(' or one of the units {', '.join(sorted(UNITS))}")
+        if (kind := find_unit(name)) is None:
+            self.fail(_unknown_unit(name))
         if len(self.atoms) == MAX_ATOMS:
             self.fail(f"there are more than the limit of {MAX_ATOMS} units")
         self.position += 1
@@ -112,14 +126,15 @@ class _Parser:
         try:
             options = Options(given, self.ard)
             dims = options.indices("dims", self.input_dim)
-            unit = UNITS[name](options, len(dims))
+            unit = kind(options, len(dims))
             settings = dict(options.settings)
             output_variance = options.hyperparameter("output_variance")
+            scale = options.number("scale", 1.0, 1e-4, 1e4)
             options.refuse_unknown(name)
         except OptionError as error:
             problem, position = str(error), positions.get(error.key)
         else:
-            return Atom(unit, dims, settings, output_variance)
+            return Atom(unit, dims, settings, output_variance, scale)
         self.fail(problem, position)
 
     def options(self) -> tuple[dict[str, Value], dict[str, int]]:

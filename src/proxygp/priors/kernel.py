@@ -1,5 +1,6 @@
 """An architecture's covariance as a GPyTorch kernel."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import gpytorch
@@ -16,9 +17,20 @@ class ArchitectureKernel(gpytorch.kernels.Kernel):
     """Each hyperparameter is its starting value times the exponential of a free parameter."""
 
     def __init__(
-        self, architecture: "Architecture", values: "Values", batch_shape: torch.Size
+        self,
+        architecture: "Architecture",
+        values: "Values",
+        batch_shape: torch.Size,
+        active_dims: Sequence[int] | None = None,
     ) -> None:
-        super().__init__(batch_shape=batch_shape)
+        if active_dims is not None:
+            active_dims = torch.as_tensor(active_dims).reshape(-1).tolist()
+            if len(active_dims) != architecture.input_dim:
+                raise InputError(
+                    f"active_dims lists {len(active_dims)} columns, and the architecture reads "
+                    f"{architecture.input_dim}. Build it with input_dim={len(active_dims)}."
+                )
+        super().__init__(batch_shape=batch_shape, active_dims=active_dims)
         self.architecture = architecture
         self._sizes = {key: value.shape[-1] for key, value in values.items()}
         start = torch.cat([value.expand(*batch_shape, -1) for value in values.values()], -1)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from proxygp.priors.hyperprior import PLAIN, Hyperprior
+
 Value = bool | int | float | str | list[int | float]
 
 # Hyperparameters must survive float32, in which networks train.
@@ -19,10 +21,11 @@ class OptionError(Exception):
 
 @dataclass(frozen=True)
 class Setting:
-    """A hyperparameter's fixed value, and whether the expression gave it."""
+    """A hyperparameter's fixed value, whether the expression gave it, and its hyperprior."""
 
     value: tuple[float, ...]
     given: bool
+    hyperprior: Hyperprior = PLAIN
 
 
 class Options:
@@ -51,9 +54,12 @@ class Options:
         return value
 
     def fraction(self, key: str, default: float) -> float:
+        return self.number(key, default, 0, 1)
+
+    def number(self, key: str, default: float, least: float, most: float) -> float:
         value = self._get(key, default)
-        if isinstance(value, bool | str | list) or not 0 <= value <= 1:
-            raise OptionError(key, f"{key} must be a number from 0 to 1")
+        if isinstance(value, bool | str | list) or not least <= value <= most:
+            raise OptionError(key, f"{key} must be a number from {least:g} to {most:g}")
         return float(value)
 
     def number_among(self, key: str, allowed: list[float]) -> float | None:
@@ -78,7 +84,13 @@ class Options:
         return tuple(valid)
 
     def hyperparameter(
-        self, key: str, inputs: int = 1, *, per_input: bool = False, default: float = 1.0
+        self,
+        key: str,
+        inputs: int = 1,
+        *,
+        per_input: bool = False,
+        default: float = 1.0,
+        hyperprior: Hyperprior = PLAIN,
     ) -> Setting:
         """Declare a positive, tunable value: shared, or one for each of `inputs`."""
         value = self._get(key, default)
@@ -89,7 +101,7 @@ class Options:
             raise OptionError(key, f"{key} must be a positive number from {LEAST} to {MOST}{lists}")
         if len(valid) == 1 and (per_input or self.ard):
             valid *= inputs
-        self.settings[key] = Setting(tuple(valid), key in self._given)
+        self.settings[key] = Setting(tuple(valid), key in self._given, hyperprior)
         return self.settings[key]
 
     def refuse_unknown(self, unit: str) -> None:

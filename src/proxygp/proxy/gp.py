@@ -1,18 +1,24 @@
 """The exact GP that shares a network's prior."""
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
-import gpytorch
 import torch
-from linear_operator.utils.errors import NanError, NotPSDError
 from torch import Tensor
 
+from proxygp.errors import InputError
+from proxygp.memory import require_memory
 from proxygp.priors.architecture import Architecture
+from proxygp.proxy.evidence import evidence
+from proxygp.rows import Moments
 
+OVERFLOW = (
+    "The kernel overflows on these data. Standardise them, or use a shallower "
+    "architecture or smaller variances."
+)
 _PREDICTION_ROWS = 2048
+_BLOCK_PAIRS = 2**16
+_JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)  # as shares of each row's prior variance
 
 
 @dataclass(frozen=True)
@@ -23,49 +29,77 @@ class Prior:
     noise: float
 
 
-class ProxyGP(gpytorch.models.ExactGP):
-    """A zero-mean GP on float64 inputs `[rows, inputs]` and targets `[rows]`."""
+class ProxyGP:
+    """A zero-mean GP on float64 inputs `[rows, inputs]` and targets `[rows]`.
 
-    def __init__(self, architecture: Architecture, prior: Prior, x: Tensor, y: Tensor) -> None:
-        # GPyTorch's default floor of 1e-4 is in the targets' units; tuning has a relative one.
-        positive = gpytorch.constraints.Positive(torch.exp, torch.log)
-        likelihood = gpytorch.likelihoods.GaussianLikelihood(noise_constraint=positive)
-        super().__init__(x, y, likelihood)
-        self.kernel = architecture.kernel(values=prior.values)
-        self.to(x)
-        self.likelihood.noise = x.new_tensor(prior.noise)
+    A row's noise variance is divided by its weight. Every moment is `[rows]`.
+    """
 
-    def forward(self, x: Tensor) -> gpytorch.distributions.MultivariateNormal:
-        return gpytorch.distributions.MultivariateNormal(x.new_zeros(len(x)), self.kernel(x))
+    def __init__(
+        self,
+        architecture: Architecture,
+        prior: Prior,
+        x: Tensor,
+        y: Tensor,
+        weights: Tensor | None = None,
+    ) -> None:
+        work, fix = f"The exact proxy GP on {len(x):,} rows", "Use fewer rows, or posterior=gp."
+        require_memory(3 * 8 * len(x) ** 2, work, fix, x.device)
+        self.architecture, self.prior, self.x, self.y = architecture, prior, x, y
+        self._values = {key: value.detach().to(x) for key, value in prior.values.items()}
+        self._noise = prior.noise / (torch.ones_like(y) if weights is None else weights)
+        for jitter in _JITTERS:
+            covariance = self._covariance_with(x)
+            noise = self._noise + jitter * covariance.diagonal()
+            self._evidence = evidence(covariance, noise, y)
+            if self._evidence.nats.isfinite() or not noise.isfinite().all():
+                break
 
     def log_marginal_likelihood(self) -> float:
         """The total over all rows, without hyperprior terms; −∞ where the kernel overflows."""
-        with _exact():
-            marginal = self.likelihood(self.forward(self.train_inputs[0]))
-            try:
-                return float(marginal.log_prob(self.train_targets))
-            except (NanError, NotPSDError):
-                return -math.inf
+        return float(self._evidence.nats)
+
+    def moments(self, x: Tensor) -> Moments:
+        means, variances = [], []
+        for block in x.split(_PREDICTION_ROWS):
+            cross = self._covariance_with(block)
+            explained = torch.linalg.solve_triangular(self._factor, cross.mT, upper=False)
+            prior = self.architecture.covariance(self._values, block, block, diag=True)
+            means.append(cross @ self._evidence.alpha)
+            variances.append(prior - explained.square().sum(0))
+        return self._moments(torch.cat(means), torch.cat(variances))
+
+    def leave_one_out(self, groups: Tensor | None = None) -> Moments:
+        """At each training row, from the other rows, or from the rows of the other `groups`."""
+        precision, alpha = torch.cholesky_inverse(self._factor), self._evidence.alpha
+        variance = 1 / precision.diagonal()
+        residual = alpha * variance
+        if groups is not None:
+            labels, counts = groups.unique(return_counts=True)
+            for label in labels[counts > 1]:
+                (rows,) = (groups == label).nonzero(as_tuple=True)
+                covariance = precision[rows[:, None], rows].inverse()
+                variance[rows], residual[rows] = covariance.diagonal(), covariance @ alpha[rows]
+        return self._moments(self.y - residual, variance - self._noise)
 
     def predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The posterior mean, and a standard deviation that includes the noise."""
-        self.eval()
-        means, variances = [], []
-        with _exact():
-            for block in x.split(_PREDICTION_ROWS):
-                posterior = self.likelihood(self(block))
-                means.append(posterior.mean)
-                variances.append(posterior.variance)
-        return torch.cat(means), torch.cat(variances).sqrt()
+        mean, variance, noise = self.moments(x)
+        return mean, (variance + noise).sqrt()
 
+    @cached_property
+    def _factor(self) -> Tensor:
+        if self._evidence.nats.isinf():
+            raise InputError(OVERFLOW)
+        return self._evidence.factor
 
-@contextmanager
-def _exact() -> Iterator[None]:
-    """Above 800 rows GPyTorch would otherwise switch to stochastic estimates."""
-    with (
-        torch.no_grad(),
-        gpytorch.settings.fast_computations(False, False, False),
-        gpytorch.settings.debug(False),
-        gpytorch.settings.min_variance(double_value=0.0),
-    ):
-        yield
+    def _moments(self, mean: Tensor, variance: Tensor) -> Moments:
+        return Moments(mean, variance.clamp_min(0), torch.full_like(mean, self.prior.noise))
+
+    def _covariance_with(self, x: Tensor) -> Tensor:
+        """`[len(x), training rows]`, in blocks that stay in cache."""
+        result, step = x.new_empty(len(x), len(self.x)), max(32, _BLOCK_PAIRS // len(self.x))
+        for start in range(0, len(x), step):
+            rows = slice(start, start + step)
+            result[rows] = self.architecture.covariance(self._values, x[rows], self.x)
+        return result

@@ -1,95 +1,102 @@
-"""Maximise the proxy GP's marginal likelihood, for one output."""
+"""Maximise the proxy GP's evidence."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import OptimizeResult, minimize
-from threadpoolctl import threadpool_limits
+from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from proxygp.errors import InputError
-from proxygp.priors.architecture import Architecture
-from proxygp.proxy.gp import Prior
+from proxygp.priors.architecture import OUTPUT_BIAS, Architecture
+from proxygp.proxy.evidence import evidence, evidence_with_slopes, require_memory_to_tune
+from proxygp.proxy.gp import OVERFLOW, Prior
+from proxygp.proxy.hyperpriors import Hyperpriors, target_variance, typical_prior
+from proxygp.proxy.newton import Descent, Trial, descend, run_together
 from proxygp.proxy.spectrum import CANDIDATES, Array, candidate_periods
+from proxygp.rows import Rows
+from proxygp.settings import Settings
 
-_TYPICAL_NOISE = 0.05
-_LOG_RANGE = 14.0
-_SCREENING_ITERATIONS = 12
-_MAX_ITERATIONS = 100
+__all__ = [
+    "Hyperpriors",
+    "starting_priors",
+    "target_variance",
+    "tune",
+    "tune_noise",
+    "typical_prior",
+]
+
+_SCREENING_STEPS, _MOST_STEPS = 6, 60
+_MOST_STARTS = 24
 _NATS_TOLERANCE = 0.01
-_FAILED = 1e12
-# The direction in which each variance moves as the functions get smoother at the same scale.
-_SMOOTHER = {"weight_variance": -1, "width_variance": 1, "output_variance": 1}
+_BATCH_PAIRS = 2**17
 
 
-def typical_prior(architecture: Architecture, x: Tensor, y: Tensor) -> Prior:
-    """Variances on the data's scale: the centres of the hyperpriors. Periods are left out."""
-    variance = target_variance(y)
-    values = architecture.typical_values(x, max(variance, float(y.square().mean())))
-    return Prior(values, _TYPICAL_NOISE * variance)
-
-
-def target_variance(y: Tensor) -> float:
-    """The targets' variance, or a usable scale where they are constant."""
-    variance, square = float(y.var(correction=0)), float(y.square().mean())
-    return variance if variance > 1e-20 * square else square or 1.0
+class Tuned(NamedTuple):
+    priors: tuple[Prior, ...]  # one for each output
+    score: float  # their summed evidence, less what the hyperpriors charge
 
 
 def tune(
     architecture: Architecture,
-    x: Tensor,
-    y: Tensor,
-    start: Prior,
+    rows: Rows,
+    starts: Sequence[Prior],
+    settings: Settings,
     *,
-    hyperpriors: bool,
-    noise_floor: float,
-    slack: float = 1.0,
     warm: bool = False,
-) -> Prior:
-    """Tune every hyperparameter and the noise.
+    blocks: Tensor | None = None,
+    tolerance: float = _NATS_TOLERANCE,
+) -> Tuned:
+    """Tune every hyperparameter and the noise of each output, from its own start.
 
-    The hyperpriors have a standard deviation of 1 in each log variance, and of `slack` on the side
-    of smoother functions, so that ARD can switch an irrelevant input off.
-
-    A `warm` search starts from `start` alone. Otherwise it takes from `start` only what the
-    expression gave, and the rest from the data's scale and spectrum.
+    A `warm` search begins at the start alone. Otherwise it takes from the start only what the
+    expression gave, and the rest from the data's scale and spectrum. `blocks`, `[blocks, size]`,
+    lists sets of rows to treat as independent, so that the cost is linear in their number.
     """
-    objective = _Objective(architecture, x, y, start, hyperpriors, noise_floor, slack)
-    starts = [start] if warm else starting_priors(architecture, x, y, start)
-    # SciPy's idle BLAS threads would spin on the cores that torch is using.
-    with threadpool_limits(1, "blas"):
-        points = list({p.tobytes(): p for p in map(objective.encode, starts)}.values())
-        if len(points) > 1:
-            trials = [objective.minimise(point, _SCREENING_ITERATIONS) for point in points]
-            points = [min(trials, key=lambda trial: trial.fun).x]
-        result = objective.minimise(points[0], _MAX_ITERATIONS)
-    if result.fun >= _FAILED:
-        raise InputError(
-            "The kernel overflows on these data. Standardise them, or use a shallower "
-            "architecture or smaller variances."
-        )
-    return objective.decode(result.x)
+    blocks = torch.arange(rows.size)[None] if blocks is None else blocks
+    require_memory_to_tune(architecture, rows.x[blocks[0]])
+    objective = _Objective(architecture, rows, settings, blocks)
+    choices = [
+        [start] if warm else starting_priors(architecture, rows.x, y, start, weights)
+        for start, y, weights in zip(starts, rows.y.mT, rows.weights.mT, strict=True)
+    ]
+    points = [problem.starts(choices) for problem in objective.problems]
+    if any(len(several) > 1 for several in points):
+        screened = objective.minimise(points, _SCREENING_STEPS, tolerance)
+        points = [[trial.point] for trial in screened]
+    results = objective.minimise(points, _MOST_STEPS, tolerance)
+    if not all(math.isfinite(result.cost) for result in results):
+        raise InputError(OVERFLOW)
+    priors = (p.decode(r.point) for p, r in zip(objective.problems, results, strict=True))
+    return Tuned(tuple(p for some in priors for p in some), -sum(r.cost for r in results))
 
 
-def tune_noise(
-    architecture: Architecture, x: Tensor, y: Tensor, start: Prior, *, noise_floor: float
-) -> Prior:
-    """Keep the variances of `start`, and choose the noise by marginal likelihood."""
-    values = {key: value.to(x) for key, value in start.values.items()}
-    spectrum, basis = torch.linalg.eigh(architecture.covariance(values, x, x))
-    # In the kernel's eigenbasis each noise level costs O(rows), so a fine grid is free.
-    variance = target_variance(y)
-    most = 10 * max(variance, float(y.square().mean()))
-    noises = torch.tensor(np.geomspace(noise_floor * variance, most, 1000)).to(x)
-    totals = spectrum.clamp_min(0) + noises[:, None]
-    costs = ((basis.mT @ y).square() / totals + totals.log()).sum(-1)
-    return Prior(start.values, float(noises[costs.argmin()]))
+def tune_noise(architecture: Architecture, rows: Rows, start: Prior, noise_floor: float) -> Prior:
+    """Keep the variances of `start`, and choose the noise of one output by its evidence."""
+    x, y, weights = rows.x, rows.y[:, 0], rows.weights[:, 0]
+    require_memory_to_tune(architecture, x)
+    covariance = architecture.covariance({k: v.to(x) for k, v in start.values.items()}, x, x)
+
+    def cost(log_noise: float) -> float:
+        nats = evidence(covariance.clone(), math.exp(log_noise) / weights, y).nats
+        return min(-float(nats), 1e100)
+
+    variance = target_variance(y, weights)
+    bounds = noise_floor * variance, 10 * max(variance, float(y.square().mean()))
+    grid = np.linspace(*np.log(np.multiply(bounds, float(weights.mean()))), 12)
+    best = int(np.argmin([cost(log_noise) for log_noise in grid]))
+    around = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+    found = minimize_scalar(cost, bounds=around, options={"xatol": 1e-3})
+    return Prior(start.values, math.exp(found.x))
 
 
-def starting_priors(architecture: Architecture, x: Tensor, y: Tensor, fixed: Prior) -> list[Prior]:
+def starting_priors(
+    architecture: Architecture, x: Tensor, y: Tensor, fixed: Prior, weights: Tensor | None = None
+) -> list[Prior]:
     """What the expression gave, completed from the data; several where periods are free."""
-    typical = typical_prior(architecture, x, y)
+    typical = typical_prior(architecture, x, y, weights)
     values = {
         key: value if architecture.settings[key].given else typical.values.get(key, value)
         for key, value in fixed.values.items()
@@ -110,91 +117,112 @@ def starting_priors(architecture: Architecture, x: Tensor, y: Tensor, fixed: Pri
     return starts
 
 
+class _Problem:
+    """Outputs that are tuned together. A point lists the logs that they share, then their own."""
+
+    def __init__(self, outputs: list[int], hyperpriors: list[Hyperpriors], own: Array) -> None:
+        self.outputs, self.hyperpriors = outputs, [hyperpriors[i] for i in outputs]
+        shared, each = int((own == 0).sum()), int(own.sum())
+        self.size = shared + each * len(outputs)
+        # `point[places]` gives each output's logs.
+        self.places = np.empty((len(outputs), len(own)), int)
+        self.places[:, own == 0] = np.arange(shared)
+        self.places[:, own == 1] = np.arange(shared, self.size).reshape(-1, each)
+        self.centre, self.lower, self.upper = (
+            self._join([getattr(h, name) for h in self.hyperpriors])
+            for name in ("centre", "lower", "upper")
+        )
+
+    def starts(self, choices: list[list[Prior]]) -> list[Array]:
+        logs = [
+            [hyperpriors.encode(prior) for prior in choices[output]]
+            for output, hyperpriors in zip(self.outputs, self.hyperpriors, strict=True)
+        ]
+        points = {}
+        for rank in range(max(map(len, logs))):
+            for places, some in zip(self.places, logs, strict=True):
+                point = self._join([first for first, *_ in logs])
+                point[places] = some[rank % len(some)]
+                points[point.tobytes()] = point
+        return list(points.values())[:_MOST_STARTS]
+
+    def descent(self, start: Array, steps: int, tolerance: float) -> Descent:
+        # A period that fits many times into the data must move in steps that much finer.
+        is_period = self._join([h.is_period for h in self.hyperpriors])
+        units = np.where(is_period, 1 / np.maximum(1, 4 * np.exp(self.centre - start)), 1)
+        return descend(start, self.lower, self.upper, units, steps, tolerance)
+
+    def trial(self, point: Array, results: Sequence[tuple[float, Array, Array]]) -> Trial:
+        """Add the hyperpriors to each output's evidence, gradient and curvature."""
+        precision = self._join(
+            [
+                h.precision(logs)
+                for h, logs in zip(self.hyperpriors, point[self.places], strict=True)
+            ]
+        )
+        gradient, curvature = precision * (point - self.centre), np.diag(precision)
+        cost = float(gradient @ (point - self.centre)) / 2
+        for places, (nats, slope, information) in zip(self.places, results, strict=True):
+            cost -= float(nats)
+            gradient[places] -= slope
+            # Where a variance is on its way to zero, the information misses this part.
+            curvature[np.ix_(places, places)] += information + np.diag(np.maximum(-slope, 0))
+        finite = np.isfinite(curvature).all() and np.isfinite(gradient).all()
+        return Trial(point, cost if finite else math.inf, gradient, curvature)
+
+    def decode(self, point: Array) -> list[Prior]:
+        return [self.hyperpriors[0].decode(logs) for logs in point[self.places]]
+
+    def _join(self, each: Sequence[Array]) -> Array:
+        point = np.empty(self.size)
+        point[self.places] = each
+        return point
+
+
 class _Objective:
-    """The negative log marginal likelihood, over the logs of the hyperparameters and the noise."""
+    """The negative evidence and hyperpriors, for all outputs and starts in batches."""
 
     def __init__(
-        self,
-        architecture: Architecture,
-        x: Tensor,
-        y: Tensor,
-        template: Prior,
-        hyperpriors: bool,
-        noise_floor: float,
-        slack: float,
+        self, architecture: Architecture, rows: Rows, settings: Settings, blocks: Tensor
     ) -> None:
-        self.x, self.y = x, y
-        self.sizes = {key: len(value) for key, value in template.values.items()}
-        ones = {key: torch.ones_like(value) for key, value in template.values.items()}
-        self.kernel = architecture.kernel(values=ones).to(x)
+        self.architecture, self.x, self.blocks = architecture, rows.x, blocks
+        self.y, self.weights = rows.y.mT.contiguous(), rows.weights.mT.contiguous()
+        hyperpriors = [
+            Hyperpriors(architecture, rows.x, y, settings, weights)
+            for y, weights in zip(self.y, self.weights, strict=True)
+        ]
+        self.sizes = hyperpriors[0].sizes
+        last_layer = [key in (*architecture.output_keys, OUTPUT_BIAS) for key in self.sizes]
+        own = np.repeat([*last_layer, True], [*self.sizes.values(), 1])
+        outputs = list(range(len(self.y)))
+        together = [outputs] if settings.shared else [[output] for output in outputs]
+        self.problems = [_Problem(some, hyperpriors, own) for some in together]
 
-        typical = typical_prior(architecture, x, y)
-        spans = (x.amax(0) - x.amin(0)).cpu()
-        spans = spans.where(spans > 0, 1.0)
-        periods = {key: spans[list(dims)] for key, dims in architecture.periods().items()}
-        self.centre = self.encode(Prior(typical.values | periods, typical.noise))
-        keys = np.repeat([*self.sizes, "noise"], [*self.sizes.values(), 1])
-        self.is_period = np.isin(keys, list(periods))
-        self.precision, self.slack = hyperpriors * ~self.is_period, slack
-        self.smoother = np.array([_SMOOTHER.get(key.rpartition(".")[2], 0) for key in keys])
-        self.lower, self.upper = self.centre - _LOG_RANGE, self.centre + _LOG_RANGE
-        self.lower[-1] = math.log(noise_floor * target_variance(y))
-
-    def encode(self, prior: Prior) -> Array:
-        parts = [prior.values[key].cpu().numpy() for key in self.sizes]
-        return np.log(np.concatenate([*parts, [prior.noise]]))
-
-    def decode(self, point: Array) -> Prior:
-        parts = torch.tensor(np.exp(point[:-1])).split(list(self.sizes.values()))
-        return Prior(dict(zip(self.sizes, parts, strict=True)), math.exp(point[-1]))
-
-    def evaluate(self, point: Array) -> tuple[float, Array]:
-        self.kernel.log_change.data.copy_(torch.from_numpy(point[:-1]))
-        noise = math.exp(point[-1])
-        with torch.enable_grad():
-            covariance = self.kernel.forward(self.x, self.x)
-        noisy = covariance.detach().clone()
-        noisy.diagonal().add_(noise)
-        factor, failed = torch.linalg.cholesky_ex(noisy)
-        if failed or not factor.diagonal().isfinite().all():
-            return _FAILED, np.zeros_like(point)
-        alpha = torch.cholesky_solve(self.y[:, None], factor)[:, 0]
-        cost = self.y @ alpha / 2 + factor.diagonal().log().sum()
-        # ∂cost/∂K = (K⁻¹ − ααᵀ)/2, several times cheaper than autograd through the factorisation.
-        slope = torch.cholesky_inverse(factor).mT.addr_(alpha, alpha, beta=0.5, alpha=-0.5)
-        (gradient,) = torch.autograd.grad(covariance, self.kernel.log_change, slope)
-        total = np.append(gradient.cpu().numpy(), noise * float(slope.trace()))
-        offset = point - self.centre
-        std = np.where(offset * self.smoother > 0, self.slack, 1)
-        pull = self.precision * offset / std**2
-        return float(cost) + pull @ offset / 2, total + pull
-
-    def minimise(self, start: Array, iterations: int) -> OptimizeResult:
-        start = np.clip(start, self.lower, self.upper)
-        # A period that fits many times into the data must move in steps that much finer.
-        cycles = np.exp(self.centre - start)
-        step = np.where(self.is_period, 1 / np.maximum(1, 4 * cycles), 1)
-        # With bounds, L-BFGS-B's first trial moves by the whole gradient, so make that modest.
-        step /= math.sqrt(len(self.y))
-        costs: list[float] = []
-
-        def scaled(offset: Array) -> tuple[float, Array]:
-            cost, gradient = self.evaluate(start + step * offset)
-            return cost, step * gradient
-
-        def stop_when_flat(intermediate_result: OptimizeResult) -> None:
-            costs.append(intermediate_result.fun)
-            if len(costs) > 3 and costs[-4] - costs[-1] < 3 * _NATS_TOLERANCE:
-                raise StopIteration
-
-        result = minimize(
-            scaled,
-            np.zeros_like(start),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=np.column_stack([self.lower - start, self.upper - start]) / step[:, None],
-            callback=stop_when_flat,
-            options={"maxiter": iterations, "maxcor": 30},
+    def minimise(self, starts: list[list[Array]], steps: int, tolerance: float) -> list[Trial]:
+        """The best that each problem reaches from any of its starts."""
+        runs = [(p, s) for p, some in zip(self.problems, starts, strict=True) for s in some]
+        results = iter(
+            run_together(
+                [problem.descent(start, steps, tolerance) for problem, start in runs],
+                lambda points: self.evaluate([(runs[i][0], p) for i, p in points.items()]),
+            )
         )
-        result.x = start + step * result.x
-        return result
+        return [min((next(results) for _ in some), key=lambda t: t.cost) for some in starts]
+
+    def evaluate(self, points: list[tuple[_Problem, Array]]) -> list[Trial]:
+        logs = np.concatenate([point[problem.places] for problem, point in points])
+        numbers = torch.from_numpy(np.exp(logs)).to(self.x)
+        outputs = torch.tensor([output for problem, _ in points for output in problem.outputs])
+        (count, size), (blocks, rows) = logs.shape, self.blocks.shape
+        totals = [numbers.new_zeros(count, *shape) for shape in ((), (size,), (size, size))]
+        for batch in torch.arange(count * blocks).split(max(1, _BATCH_PAIRS // rows**2)):
+            which, block = batch // blocks, self.blocks[batch % blocks]
+            *parts, noise = numbers[which].split([*self.sizes.values(), 1], -1)
+            values = dict(zip(self.sizes, parts, strict=True))
+            cells = outputs[which, None], block
+            data = self.x[block], noise / self.weights[cells], self.y[cells]
+            found = evidence_with_slopes(self.architecture, values, *data)
+            for total, part in zip(totals, found, strict=True):
+                total.index_add_(0, which.to(total.device), part)
+        each = zip(*(total.cpu().numpy() for total in totals), strict=True)
+        return [p.trial(point, [next(each) for _ in p.outputs]) for p, point in points]

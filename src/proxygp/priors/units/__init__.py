@@ -3,7 +3,8 @@
 import importlib
 import pkgutil
 
-from proxygp.priors.units.base import UNITS, Unit
+from proxygp.priors.registry import UNITS
+from proxygp.priors.units.base import Unit
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")

@@ -4,34 +4,50 @@ Inside this package points are columns: inputs are `[..., inputs, points]`, hidd
 `[..., width, points]`, and each hyperparameter is `[..., size, 1]`, so that all three broadcast.
 """
 
+import inspect
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from proxygp.priors.options import Options
+from proxygp.priors.registry import default_name, register
 
 Hyperparameters = Mapping[str, Tensor]
 
 Draw = Callable[[Tensor, int, int], Tensor]
 """`draw(variance, rows, columns)` gives a network's next matrix; variances are per column."""
 
-UNITS: dict[str, type["Unit"]] = {}
+Slopes = Callable[[Tensor | None, Tensor], dict[str, Tensor]]
+"""`slopes(S, v)` gives v (S ∘ ∂K/∂log θ) for each hyperparameter θ, as `[..., size, points]`.
+
+S is a symmetric matrix, or None for all ones, and v is `[..., 1, points]`.
+"""
+
+_LOG_STEP = 1e-5
 
 
 class Unit(ABC):
-    """A family of random features φ, together with their covariance E[φ(a) φ(b)]."""
+    """A family of random features φ, together with their covariance E[φ(a) φ(b)].
+
+    A complete subclass registers itself under its `name`, by default its own in snake case.
+    """
 
     name: ClassVar[str]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if "name" in vars(cls):
-            UNITS[cls.name] = cls
+        if "name" not in vars(cls):
+            if inspect.isabstract(cls) or cls.__name__.startswith("_"):
+                return
+            cls.name = default_name(cls)
+        register(cls)
 
-    @abstractmethod
-    def __init__(self, options: Options, inputs: int) -> None:
+    def __init__(self, options: Options, inputs: int) -> None:  # noqa: B027
         """Read this unit's options, and declare its hyperparameters through them."""
 
     @abstractmethod
@@ -42,9 +58,52 @@ class Unit(ABC):
     def features(self, hyper: Hyperparameters, x: Tensor, width: int, draw: Draw) -> Tensor:
         """The last hidden layer of a finite network whose weights come from `draw`."""
 
-    @abstractmethod
     def typical(self, x: Tensor) -> dict[str, Tensor]:
-        """Variances that suit the scale of `x`: scalars, or one per input where ARD applies."""
+        """Values that suit the scale of `x`: scalars, or one per input where ARD applies.
+
+        They are the centres of the hyperpriors. One that is left out is centred on its default.
+        """
+        return {}
+
+    def with_slopes(self, hyper: Hyperparameters, x: Tensor) -> tuple[Tensor, Slopes]:
+        """The covariance of `x` with itself, and its derivatives. Override it for speed alone."""
+        return self.covariance(hyper, x, x, False), self.differences(hyper, x, hyper)
+
+    def differences(self, hyper: Hyperparameters, x: Tensor, keys: Iterable[str]) -> Slopes:
+        """Slopes by central differences, whose memory does not grow with a kernel's depth."""
+
+        @lru_cache(4)
+        def derivative(key: str, index: int) -> Tensor:
+            sides = []
+            for step in (_LOG_STEP, -_LOG_STEP):
+                moved = hyper[key].clone()
+                moved[..., index, :] *= math.exp(step)
+                sides.append(self.covariance({**hyper, key: moved}, x, x, False))
+            return (sides[0] - sides[1]) / (2 * _LOG_STEP)
+
+        return lambda s, v: {
+            key: torch.cat(
+                [v @ times(s, derivative(key, i)) for i in range(hyper[key].shape[-2])], -2
+            )
+            for key in keys
+        }
+
+
+def times(factor: Tensor | None, matrix: Tensor) -> Tensor:
+    return matrix if factor is None else factor * matrix
+
+
+def pooled(slopes: Tensor, value: Tensor) -> Tensor:
+    """Add up the inputs' slopes where they share one `value`."""
+    return slopes.sum(-2, keepdim=True) if value.shape[-2] == 1 else slopes
+
+
+def square_gaps(matrix: Tensor, v: Tensor, x: Tensor) -> Tensor:
+    """Σ_j matrix_ij v_j (x_di − x_dj)² for each input d and point i."""
+    x = x - x.mean(-1, keepdim=True)
+    sums = torch.cat([v, v * x, v * x.square()], -2) @ matrix
+    total, first, second = sums.split([1, x.shape[-2], x.shape[-2]], -2)
+    return (total * x - 2 * first) * x + second
 
 
 def inner_products(a: Tensor, b: Tensor, diag: bool) -> tuple[Tensor, Tensor, Tensor]:

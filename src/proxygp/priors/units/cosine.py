@@ -6,11 +6,22 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from proxygp.priors.hyperprior import WEIGHTS
 from proxygp.priors.options import Options
-from proxygp.priors.units.base import Draw, Hyperparameters, Unit, inner_products
+from proxygp.priors.units.base import (
+    Draw,
+    Hyperparameters,
+    Slopes,
+    Unit,
+    inner_products,
+    pooled,
+    square_gaps,
+    times,
+)
 from proxygp.priors.units.layered import MAX_DEPTH
 
 _LEAST_CHI_SQUARE = 1e-10
+_MOST_DECAY = 100.0  # smaller correlations would fill a factorisation with slow subnormals
 
 
 class Cosine(Unit):
@@ -23,7 +34,7 @@ class Cosine(Unit):
     name = "cosine"
 
     def __init__(self, options: Options, inputs: int) -> None:
-        weights = options.hyperparameter("weight_variance", inputs)
+        weights = options.hyperparameter("weight_variance", inputs, hyperprior=WEIGHTS)
         self.smoothness = options.number_among("smoothness", [0.5, 1.5, 2.5])
         self.depth = options.integer("depth", 1, MAX_DEPTH)
         self.residual = options.flag("residual")
@@ -48,6 +59,30 @@ class Cosine(Unit):
         if self.smoothness == 0.5:
             return decay
         return decay * (1 + r if self.smoothness == 1.5 else 1 + r * (1 + r / 3))
+
+    def with_slopes(self, hyper: Hyperparameters, x: Tensor) -> tuple[Tensor, Slopes]:
+        if self.depth > 1:
+            return super().with_slopes(hyper, x)
+        weights, nu = hyper["weight_variance"], self.smoothness
+        # `decline` is the slope in r² divided by `factor`. In place, this takes half the time.
+        r = squared_distances(x, x, (weights * (2 * nu if nu else 0.5)).sqrt(), False)
+        if nu:
+            r.sqrt_()
+        value = decline = r.clamp_max(_MOST_DECAY).neg_().exp_()
+        factor = -0.5 if nu in (None, 0.5) else -1.5 if nu == 1.5 else -5 / 6
+        if nu == 0.5:
+            decline = (value / r).nan_to_num_(posinf=0)
+        elif nu == 1.5:
+            value = r.add_(1).mul_(decline)
+        elif nu == 2.5:
+            decline = torch.addcmul(value, value, r)
+            value = torch.addcmul(decline, value, r.square_(), value=1 / 3)
+
+        def slopes(s: Tensor | None, v: Tensor) -> dict[str, Tensor]:
+            each = square_gaps(times(s, decline), v, x) * (factor * weights)
+            return {"weight_variance": pooled(each, weights)}
+
+        return value, slopes
 
     def features(self, hyper: Hyperparameters, x: Tensor, width: int, draw: Draw) -> Tensor:
         z = draw(hyper["weight_variance"], width, x.shape[-2]) @ x
@@ -87,4 +122,4 @@ def squared_distances(a: Tensor, b: Tensor, scale: Tensor, diag: bool) -> Tensor
     aa, bb, ab = inner_products((a - origin) * scale, (b - origin) * scale, diag)
     norms = aa + bb
     squared = torch.add(norms, ab, alpha=-2)
-    return squared * (squared > norms.detach() * (8 * torch.finfo(a.dtype).eps))
+    return squared.masked_fill_(squared <= norms.detach().mul_(8 * torch.finfo(a.dtype).eps), 0)

@@ -21,3 +21,12 @@ class Erf(LayeredUnit):
         # Far from the origin the ratio rounds to 1, where asin has no finite slope.
         limit = 1 - torch.finfo(sine.dtype).eps
         return sine.clamp(-limit, limit).asin() * (2 / math.pi)
+
+    def partials(self, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        root = (k.diagonal(0, -2, -1)[..., None] + 0.5).rsqrt()
+        limit = 1 - torch.finfo(k.dtype).eps
+        sine = (k * root).mul_(root.mT).clamp_(-limit, limit)
+        secant = torch.addcmul(k.new_ones(()), sine, sine, value=-1).rsqrt_()
+        by_aa = (secant * sine).mul_(root.square() / -math.pi)
+        by_ab = secant.mul_(root * (2 / math.pi)).mul_(root.mT)
+        return sine.asin_().mul_(2 / math.pi), by_aa, by_ab

@@ -5,8 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from proxygp.priors.hyperprior import PERIOD
 from proxygp.priors.options import Options
-from proxygp.priors.units.base import UNITS, Draw, Hyperparameters, Unit
+from proxygp.priors.registry import find_unit, unit_names
+from proxygp.priors.units.base import Draw, Hyperparameters, Slopes, Unit
 
 
 class Periodic(Unit):
@@ -15,13 +17,28 @@ class Periodic(Unit):
     name = "periodic"
 
     def __init__(self, options: Options, inputs: int) -> None:
-        options.hyperparameter("period", inputs, per_input=True)
-        base = options.choice("base", "rbf", sorted(UNITS.keys() - {self.name}))
-        self.base = UNITS[base](options, inputs)
+        options.hyperparameter("period", inputs, per_input=True, hyperprior=PERIOD)
+        bases = [name for name in unit_names() if name != self.name]
+        base = find_unit(options.choice("base", "rbf", bases))
+        assert base is not None
+        self.base = base(options, inputs)
 
     def covariance(self, hyper: Hyperparameters, a: Tensor, b: Tensor, diag: bool) -> Tensor:
         period = hyper["period"]
         return self.base.covariance(_paired(hyper), _circle(a, period), _circle(b, period), diag)
+
+    def with_slopes(self, hyper: Hyperparameters, x: Tensor) -> tuple[Tensor, Slopes]:
+        others = _paired({key: value for key, value in hyper.items() if key != "period"})
+        value, by_others = self.base.with_slopes(others, _circle(x, hyper["period"]))
+        by_period = self.differences(hyper, x, ["period"])
+
+        def slopes(s: Tensor | None, v: Tensor) -> dict[str, Tensor]:
+            return by_period(s, v) | {
+                key: part.unflatten(-2, (-1, hyper[key].shape[-2])).sum(-3)
+                for key, part in by_others(s, v).items()
+            }
+
+        return value, slopes
 
     def features(self, hyper: Hyperparameters, x: Tensor, width: int, draw: Draw) -> Tensor:
         return self.base.features(_paired(hyper), _circle(x, hyper["period"]), width, draw)

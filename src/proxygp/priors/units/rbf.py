@@ -3,8 +3,19 @@
 import torch
 from torch import Tensor
 
+from proxygp.priors.hyperprior import WIDTH
 from proxygp.priors.options import Options
-from proxygp.priors.units.base import Draw, Hyperparameters, Unit, inner_products, mean_squares
+from proxygp.priors.units.base import (
+    Draw,
+    Hyperparameters,
+    Slopes,
+    Unit,
+    inner_products,
+    mean_squares,
+    pooled,
+    square_gaps,
+    times,
+)
 
 
 class Rbf(Unit):
@@ -16,7 +27,7 @@ class Rbf(Unit):
     name = "rbf"
 
     def __init__(self, options: Options, inputs: int) -> None:
-        options.hyperparameter("width_variance", inputs)
+        options.hyperparameter("width_variance", inputs, hyperprior=WIDTH)
         options.hyperparameter("center_variance")
 
     def covariance(self, hyper: Hyperparameters, a: Tensor, b: Tensor, diag: bool) -> Tensor:
@@ -29,6 +40,22 @@ class Rbf(Unit):
         middle = a.detach().mean(-1, keepdim=True)
         aa, bb, ab = inner_products((a - middle) * length, (b - middle) * length, diag)
         return ((height - a_far - b_far - (aa + bb - 2 * ab).clamp_min(0)) / 2).exp()
+
+    def with_slopes(self, hyper: Hyperparameters, x: Tensor) -> tuple[Tensor, Slopes]:
+        value = self.covariance(hyper, x, x, False)
+        g, u = hyper["width_variance"], hyper["center_variance"]
+        total = g + 2 * u
+
+        def slopes(s: Tensor | None, v: Tensor) -> dict[str, Tensor]:
+            matrix = times(s, value)
+            sums = v @ matrix
+            far = (x.square() * sums + (v * x.square()) @ matrix) / (2 * total.square())
+            gaps = square_gaps(matrix, v, x) * u / (2 * total.square())
+            by_width = sums * u / total + far * g + gaps * 2 * (g + u) / g
+            by_center = -sums * u / total + far * 2 * u - gaps
+            return {"width_variance": pooled(by_width, g), "center_variance": pooled(by_center, u)}
+
+        return value, slopes
 
     def features(self, hyper: Hyperparameters, x: Tensor, width: int, draw: Draw) -> Tensor:
         # Centres are drawn in units of √g, and their norms taken, without a second such matrix.

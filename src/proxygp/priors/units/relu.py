@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -19,10 +20,21 @@ class Relu(LayeredUnit):
 
     def expectation(self, aa: Tensor, bb: Tensor, ab: Tensor) -> Tensor:
         norm = aa.sqrt() * bb.sqrt()
-        # The formula is stationary in θ, so holding θ fixed gives the exact gradient
-        # and avoids the infinite slope of acos at coincident points.
-        angle = (ab / norm).detach().clamp(-1, 1).acos()
+        # The formula is stationary in θ, so θ shapes only the second derivatives. It is held
+        # fixed at coincident points, where acos has an infinite slope.
+        cosine = ab / norm
+        limit = 1 - 4 * torch.finfo(cosine.dtype).eps
+        angle = cosine.clamp(-limit, limit).acos()
         return (norm * angle.sin() + (math.pi - angle) * ab) / (2 * math.pi)
+
+    def partials(self, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        variance = k.diagonal(0, -2, -1)[..., None]
+        norm = variance.sqrt() * variance.mT.sqrt()
+        cosine = (k / norm).clamp_(-1, 1)
+        sine = torch.addcmul(k.new_ones(()), cosine, cosine, value=-1).sqrt_()
+        by_ab = cosine.neg_().acos_().div_(2 * math.pi)
+        across = sine.mul_(norm).div_(2 * math.pi)
+        return torch.addcmul(across, by_ab, k), across.div_(2 * variance), by_ab
 
 
 class LeakyRelu(Relu):
@@ -39,3 +51,7 @@ class LeakyRelu(Relu):
 
     def expectation(self, aa: Tensor, bb: Tensor, ab: Tensor) -> Tensor:
         return (1 - self.slope) ** 2 * super().expectation(aa, bb, ab) + self.slope * ab
+
+    def partials(self, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        value, by_aa, by_ab = ((1 - self.slope) ** 2 * part for part in super().partials(k))
+        return value + self.slope * k, by_aa, by_ab + self.slope
