@@ -4,3 +4,4 @@ defaults:
   - prior: tuned
   - bnn: tables
   - _self_
+  - preset: null

@@ -40,6 +40,10 @@ _rows = partial(whole_number, least=2, most=MAX_TUNE_ROWS)
 _folds = partial(whole_number, least=2, most=20)
 
 
+# What `Regressor.auto()` and `preset=auto` change.
+AUTO = {"kernel": "auto", "posterior": "stacked", "likelihood": "auto"}
+
+
 # fmt: off
 @dataclass(repr=False, eq=False)
 class Settings:
@@ -72,6 +76,8 @@ class Settings:
         "Tuned prior: weak log-normal hyperpriors.", True)] = True
     hyperprior_slack: Annotated[float, Setting("prior.hyperprior_slack", positive,
         "How many times wider the hyperpriors are towards smoother functions.", True)] = 4.0
+    noise_slack: Annotated[float, Setting("prior.noise_slack", positive,
+        "How many times wider the noise's hyperprior is towards less noise.", True)] = 1.0
     output_bias: Annotated[bool, Setting("prior.output_bias", flag,
         "Tuned prior: a constant term.")] = True
     retune: Annotated[bool, Setting("prior.retune", flag,

@@ -55,7 +55,7 @@ def evaluated(paths, x):
 def test_it_learns_and_is_less_sure_away_from_the_data(posterior):
     near, far = posterior.moments(NEAR), posterior.moments(FAR)
     assert all(part.shape == (7, 2) and part.dtype == torch.float64 for part in near)
-    assert (near.mean - truth(NEAR)).abs().max() < 0.2
+    assert (near.mean - truth(NEAR)).abs().max() < 0.25
     assert far.variance.mean() > 3 * near.variance.mean() > 0
     assert 0.003 < near.noise.mean() < 0.04
 

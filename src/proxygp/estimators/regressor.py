@@ -1,19 +1,23 @@
 """Regression, as a scikit-learn estimator."""
 
-from typing import Any
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
 
-import torch
+import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from torch import Tensor
 
 from proxygp import checks
 from proxygp.errors import InputError
 from proxygp.estimators import arrays
-from proxygp.estimators.base import Array, Estimator
+from proxygp.estimators.base import Array, Batch, Estimator
+from proxygp.likelihoods.base import Distribution, log_density
 from proxygp.model.tuning import refuse_reordering
 from proxygp.proxy.gp import ProxyGP
 from proxygp.rows import sample_rows
-from proxygp.settings import described
+from proxygp.runtime import standard_defaults
+from proxygp.settings import AUTO, described
 
 PROXY_ROWS = 2000
 
@@ -22,41 +26,74 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
     __doc__ = f"""Predicts one target or many, under a prior tuned through its proxy GP.
 
 {described()}
-After fitting, `prior_` holds what `prior.json` would.
+After fitting, `prior_` holds what `prior.json` would, and `likelihood_` each target's likelihood.
 """
     kind = "model"
 
+    @classmethod
+    def auto(cls, **parameters: Any) -> Self:
+        """The data choose the kernel, the likelihood and the posterior. Keywords override that."""
+        return cls(**AUTO | parameters)
+
+    @property
+    def likelihood_(self) -> dict[str, str]:
+        model = self.model_
+        return {name: own.name for name, own in zip(model.targets, model.likelihoods, strict=True)}
+
+    @standard_defaults()
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean in y's units and, if asked, a standard deviation that includes the noise."""
-        x = self.inputs(X)
-        mean, variance, noise = self.model_.moments(x)
-        if not return_std:
-            return self._output(mean)
-        return self._output(mean), self._output((variance + noise).sqrt())
+        mean, std = self._mean_and_std(self._distributions(X))
+        return (mean, std) if return_std else mean
 
+    @standard_defaults()
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.025, 0.975)) -> Array:
+        """`[rows, quantiles]`, or `[rows, quantiles, targets]` for several. They include noise."""
+        levels = np.atleast_1d(quantiles)
+        for level in levels.tolist():
+            checks.positive("Each of quantiles", level, below=1)
+        values = np.stack([own.ppf(levels[:, None]).T for own in self._distributions(X)], -1)
+        return values[..., 0] if values.shape[-1] == 1 else values
+
+    def log_density(self, X: Any, y: Any) -> Array:
+        """`[rows]`, in y's units and summed over the targets; for counts, the log probability."""
+        return self.log_densities(X, y).sum(-1)
+
+    @standard_defaults()
+    def log_densities(self, X: Any, y: Any) -> Array:
+        """`[rows, targets]`."""
+        distributions = self._distributions(X)
+        values = arrays.targets(self, y)
+        arrays.same_length(self.inputs(X), values)
+        columns = zip(distributions, self._more_targets(y, values).mT, strict=True)
+        return np.stack([log_density(own, column).numpy() for own, column in columns], -1)
+
+    @standard_defaults()
     def predict_members(self, X: Any) -> Array:
         """`members` sample paths, `[members, rows]` or `[members, rows, targets]`."""
-        x = self.inputs(X)
-        return self._output(self.model_.draws(x, self.model_.settings.members))
+        return self._draws(self.inputs(X), self.model_.settings.members, None)
 
+    @standard_defaults()
     def sample(self, X: Any, draws: int = 100, seed: int = 0) -> Array:
         """`[draws, rows]` without noise. The seed fixes the functions, whatever `X`."""
-        x = self.inputs(X)
         checks.whole_number("draws", draws)
         checks.whole_number("seed", seed, 0, checks.MAX_SEED)
-        return self._output(self.model_.draws(x, draws, seed))
+        return self._draws(self.inputs(X), draws, seed)
 
+    @standard_defaults()
     def predict_proxy(self, X: Any) -> tuple[Array, Array]:
         """The proxy GP's mean and standard deviation, given at most 2000 of the rows."""
         x, model = self.inputs(X), self.model_
         rows = model.scaled_rows()
         rows = rows.take(sample_rows(rows.size, PROXY_ROWS, model.settings.seed))
-        posteriors = [
-            ProxyGP(model.posterior.architecture, prior, rows.x, y).predict(model.x_scaler.apply(x))
-            for prior, y in zip(model.priors(), rows.y.mT, strict=True)
-        ]
-        mean, std = (torch.stack(part, -1) for part in zip(*posteriors, strict=True))
-        return self._output(model.y_scaler.undo(mean)), self._output(std * model.y_scaler.scale)
+        scaled, distributions = model.x_scaler.apply(x), []
+        for i, (prior, own) in enumerate(zip(model.priors(), model.likelihoods, strict=True)):
+            gp = ProxyGP(
+                model.posterior.architecture, prior, rows.x, rows.y[:, i], rows.weights[:, i]
+            )
+            moments = model.y_scaler.column(i).undo_moments(gp.moments(scaled))
+            distributions.append(own.distribution(own.uncalibrated().calibrated(scaled, moments)))
+        return self._mean_and_std(distributions)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"flat_target": self._flat_target}
@@ -76,5 +113,33 @@ After fitting, `prior_` holds what `prior.json` would.
         refuse_reordering("y's columns", names, arrays.target_names(y, len(names)))
         return values
 
-    def _output(self, values: Tensor) -> Array:
-        return (values[..., 0] if self._flat_target else values).contiguous().numpy()
+    def _learn(self, rows: Batch, targets: Tensor) -> None:
+        super()._learn(rows, targets)
+        model = self.model_
+        if len(model.x) == 1:
+            problem = "One row says nothing of the noise, so the intervals mean nothing. Add rows."
+        elif model.settings.members == 1 and not model.moments(model.x[:1] + 1).variance.any():
+            problem = "members=1 has no spread, so intervals do not widen away from the data."
+            problem += " Use members=5, or posterior=gp."
+        else:
+            return
+        warnings.warn(problem, stacklevel=4)
+
+    def _distributions(self, X: Any) -> list[Distribution]:
+        _, moments = self.moments(X)
+        return self.model_.distributions(moments)
+
+    def _mean_and_std(self, distributions: list[Distribution]) -> tuple[Array, Array]:
+        mean, variance = np.stack([own.stats("mv") for own in distributions], -1)
+        return self._output(mean), self._output(np.sqrt(variance))
+
+    def _draws(self, x: Tensor, count: int, seed: int | None) -> Array:
+        model = self.model_
+        noise, draws = model.moments(x).noise, model.draws(x, count, seed)
+        means = [
+            own.expected(draws[..., i], noise[:, i]) for i, own in enumerate(model.likelihoods)
+        ]
+        return self._output(np.stack(means, -1))
+
+    def _output(self, values: Array) -> Array:
+        return np.ascontiguousarray(values[..., 0] if self._flat_target else values)

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+MOST_SPREAD = 25
+
 
 def calibrate(residuals: Tensor, variances: Tensor, noise: Tensor) -> tuple[float, float]:
     """The `a` and `b` under which `a × variances + b × noise` is likeliest for the residuals.
@@ -13,7 +15,7 @@ def calibrate(residuals: Tensor, variances: Tensor, noise: Tensor) -> tuple[floa
     `a` is at least 1: rows near the data say little about how far the spread may shrink.
     """
     error = max(float((residuals.square() / noise).mean()), 1e-6)
-    spreads = torch.tensor(np.geomspace(1, 25, 40))
+    spreads = torch.tensor(np.geomspace(1, MOST_SPREAD, 40))
     noises = torch.tensor(np.geomspace(0.02 * error, 1.2 * error, 80))
     costs = torch.stack(
         [gaussian_nll(residuals, a * variances + noises[:, None] * noise).mean(-1) for a in spreads]

@@ -1,7 +1,7 @@
-"""Scale the rows, choose the prior, condition the posterior, and calibrate it."""
+"""Scale the rows, choose the likelihood and the prior, condition the posterior, and calibrate."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -9,46 +9,64 @@ import torch
 from torch import Tensor
 
 from proxygp import checks
+from proxygp.errors import InputError, SettingError
 from proxygp.likelihoods import LIKELIHOODS, Likelihood
+from proxygp.likelihoods.base import Distribution
+from proxygp.model import repeats, small_samples
+from proxygp.model.likelihood_choice import Kinds, Twin, best_likelihood, choose_likelihood, reweigh
 from proxygp.model.prior_choice import Columns, choose_priors
 from proxygp.model.prior_file import read_prior_file
 from proxygp.model.scaling import Scaler
 from proxygp.model.tuning import Tuning, architecture_for, rescale_periods
 from proxygp.posteriors import POSTERIORS, Paths, Posterior
 from proxygp.posteriors.folds import calibration_folds
+from proxygp.progress import stages
 from proxygp.proxy.gp import Prior
 from proxygp.rows import Moments, Rows
 from proxygp.runtime import plain_autograd
 from proxygp.settings import Settings, checked, refuse_changes
 
 _RETUNE_GROWTH = 1.25
+_STORED = ("x", "y", "weights", "groups", "trust", "repeat_correlation", "optimism", "transforms")
 
 
 class Model:
-    """Estimators, agents and optimisers all learn through this.
+    """Estimators, agents and optimisers all learn through this. Arrays are float64, on the CPU.
 
-    Arrays are float64 CPU tensors in the data's own units, except where `paths` says otherwise.
+    Moments are on each target's latent scale: its own units, unless its likelihood transforms them.
     """
 
-    x: Tensor
-    y: Tensor
     x_scaler: Scaler
     y_scaler: Scaler
 
-    def __init__(self, settings: Settings, inputs: Sequence[str], targets: Sequence[str]) -> None:
-        """Refuses settings that will not fit these columns, before there are any rows."""
+    def __init__(
+        self,
+        settings: Settings,
+        inputs: Sequence[str],
+        targets: Sequence[str],
+        *,
+        transforms: bool = True,
+    ) -> None:
+        """Refuses settings that will not fit these columns, before there are any rows.
+
+        Without `transforms`, only likelihoods that keep the targets' units are allowed.
+        """
         self.settings = settings = checked(settings)
+        self.inputs, self.targets, self.transforms = list(inputs), list(targets), transforms
         checks.one_of("posterior", settings.posterior, POSTERIORS)
-        checks.one_of("likelihood", settings.likelihood, LIKELIHOODS)
-        self.inputs, self.targets = list(inputs), list(targets)
+        checks.one_of("likelihood", settings.likelihood, [*self._allowed_kinds(), "auto"])
         self.x, self.y = (torch.empty(0, len(names)).double() for names in (inputs, targets))
-        self.weights: Tensor | None = None
+        self.weights: Tensor | None = None  # the caller's, [rows]
         self.groups: Tensor | None = None
+        self.trust = torch.ones_like(self.y)  # the likelihoods' weights
+        self.repeat_correlation = self.y.new_zeros(len(targets))
+        self.optimism = self.y.new_ones(len(targets))
         self.tuning: Tuning | None = None
         self.posterior = self._new_posterior()
-        self._given = read_prior_file(settings, inputs, targets)
-        self.likelihoods: list[Likelihood] = [LIKELIHOODS[settings.likelihood]() for _ in targets]
+        self.likelihoods: list[Likelihood] = []
         self.tune_seconds = self.fit_seconds = 0.0  # of the last `learn`
+        self._given = read_prior_file(settings, inputs, targets)
+        self._repeats: Tensor | None = None
 
     def learn(
         self,
@@ -61,29 +79,51 @@ class Model:
     ) -> None:
         """Add `[rows, inputs]` and `[rows, targets]`, and condition on all rows so far.
 
-        The first call chooses the prior. Later ones do so if `retune` or, by default, the settings
-        say so.
+        The first call chooses the likelihood and the prior. Later ones do so if `retune` or, by
+        default, the settings say so.
         """
+        kinds = [self._kinds(i, torch.cat([self.y, y])[:, i]) for i in range(len(self.targets))]
         self._append(x, y, weights, groups)
         if retune is None and self.tuning is not None:
             retune = self.settings.retune and len(self.x) >= _RETUNE_GROWTH * self.tuning.rows
-        started = time.perf_counter()
+        # New targets, such as a first negative one, can rule out what `auto` chose.
+        ruled_out = any(type(own) not in k for own, k in zip(self.likelihoods, kinds, strict=False))
+        tunes = self.tuning is None or bool(retune) or ruled_out
+        steps: dict[str, Callable[[], None]] = {"Weighing rows": self._reweigh}
+        if tunes:
+            steps = {
+                "Choosing the likelihood": lambda: self._choose_likelihoods(kinds),
+                "Tuning the prior": self._tune,
+            }
+        steps["Conditioning"] = lambda: self._condition(kinds)
+        seconds = []
         with plain_autograd():
-            if tunes := self.tuning is None or retune:
-                self._tune()
-            tuned = time.perf_counter()
-            self._condition()
-        self.tune_seconds = tuned - started if tunes else 0.0
-        self.fit_seconds = time.perf_counter() - tuned
+            for step in stages(
+                steps, "auto" in (self.settings.kernel, self.settings.likelihood) and tunes
+            ):
+                started = time.perf_counter()
+                step()
+                seconds.append(time.perf_counter() - started)
+        self.tune_seconds = sum(seconds[:-1]) if tunes else 0.0
+        self.fit_seconds = sum(seconds) - self.tune_seconds
 
     def moments(self, x: Tensor) -> Moments:
         """Calibrated, at `[rows, inputs]`. Differentiable in `x`."""
         scaled = self.x_scaler.apply(x)
-        raw = self.posterior.moments(scaled)
+        raw = self.y_scaler.undo_moments(self.posterior.moments(scaled))
+        if not (finite := (raw.mean + raw.variance).isfinite().all(-1)).all():
+            row = int(finite.int().argmin())
+            column = int(scaled[row].abs().argmax())
+            raise InputError(
+                f"The model overflows where {self.inputs[column]} is {x[row, column]:g}, far from "
+                "the rows that it has seen. Check that value and its units."
+            )
         parts = [own.calibrated(scaled, raw.output(i)) for i, own in enumerate(self.likelihoods)]
-        mean, variance, noise = (torch.stack(part, -1) for part in zip(*parts, strict=True))
-        square = self.y_scaler.scale.square()
-        return Moments(self.y_scaler.undo(mean), variance * square, noise * square)
+        return Moments(*(torch.stack(part, -1) for part in zip(*parts, strict=True)))
+
+    def distributions(self, moments: Moments) -> list[Distribution]:
+        """Of each target, in its own units and with the noise."""
+        return [own.distribution(moments.output(i)) for i, own in enumerate(self.likelihoods)]
 
     def covariance(self, x: Tensor) -> Tensor:
         """Calibrated and noise-free: `[..., targets, rows, rows]` at `[..., rows, inputs]`."""
@@ -95,22 +135,25 @@ class Model:
         return self.posterior.paths(count, self.spread() if spread is None else spread, seed)
 
     def draws(self, x: Tensor, count: int, seed: int | None = None) -> Tensor:
-        """Sample paths at `x`: `[count, rows, targets]`."""
+        """Sample paths at `x`, on the latent scale: `[count, rows, targets]`."""
         paths = self.paths(count, seed)
         values = paths(self.x_scaler.apply(x).mT.to(paths.device))
         return self.y_scaler.undo(values.cpu().permute(1, 2, 0))
 
     def spread(self) -> Tensor:
-        return torch.tensor([own.spread for own in self.likelihoods], dtype=torch.float64)
+        return self.y.new_tensor([own.spread for own in self.likelihoods])
 
     def priors(self) -> list[Prior]:
         assert self.tuning is not None
         return self.tuning.priors(self.posterior.architecture, self.x_scaler.scale)
 
+    def latent_y(self) -> Tensor:
+        columns = zip(self.likelihoods, self.y.mT, strict=True)
+        return torch.stack([likelihood.latent(y) for likelihood, y in columns], 1)
+
     def scaled_rows(self) -> Rows:
         """All rows so far, as the posterior sees them."""
-        x, y = self.x_scaler.apply(self.x), self.y_scaler.apply(self.y)
-        return Rows.of(x, y, self.weights, self.groups)
+        return repeats.discounted(self._independent_rows(), self._repeats, self.repeat_correlation)
 
     def change_settings(self, settings: Settings) -> None:
         refuse_changes(self.settings, settings := checked(settings))
@@ -122,7 +165,7 @@ class Model:
         assert self.tuning is not None
         return {
             "settings": asdict(self.settings),
-            **{name: getattr(self, name) for name in ("x", "y", "weights", "groups")},
+            **{name: getattr(self, name) for name in _STORED},
             "x_scaler": list(self.x_scaler),
             "y_scaler": list(self.y_scaler),
             "tuning": self.tuning.report(),
@@ -138,24 +181,53 @@ class Model:
         targets = [output.name for output in tuning.outputs]
         model = cls(replace(settings, prior_file=None), tuning.inputs, targets)
         model.settings, model.tuning = checked(settings), tuning
-        for name in ("x", "y", "weights", "groups"):
+        for name in _STORED:
             setattr(model, name, state[name])
+        model._repeats = repeats.settings_of(model.x)
         model.x_scaler, model.y_scaler = Scaler(*state["x_scaler"]), Scaler(*state["y_scaler"])
         model.likelihoods = [Likelihood.from_state(own) for own in state["likelihoods"]]
         model.posterior = model._new_posterior()
         model.posterior.restore(state["posterior"], model.scaled_rows(), model.priors())
         return model
 
+    def _allowed_kinds(self) -> dict[str, type[Likelihood]]:
+        return {n: k for n, k in LIKELIHOODS.items() if self.transforms or not k.transforms()}
+
+    def _kinds(self, target: int, y: Tensor) -> Kinds:
+        """The likelihoods that the settings allow for these values of a target."""
+        if self.settings.likelihood == "auto":
+            return [kind for kind in self._allowed_kinds().values() if kind.admits(y).all()]
+        kind = LIKELIHOODS[self.settings.likelihood]
+        if len(refused := y[~kind.admits(y)]):
+            raise SettingError(
+                "likelihood",
+                f"={kind.name} needs {kind.needs}, and {self.targets[target]} holds "
+                f"{float(refused[0]):g}. Use likelihood=auto, or leave those rows out.",
+            )
+        return [kind]
+
     def _append(self, x: Tensor, y: Tensor, weights: Tensor | None, groups: Tensor | None) -> None:
         known, added = len(self.x), len(x)
         if weights is not None or self.weights is not None:
-            old = torch.ones(known).double() if self.weights is None else self.weights
-            self.weights = torch.cat([old, torch.ones(added) if weights is None else weights])
+            old = x.new_ones(known) if self.weights is None else self.weights
+            self.weights = torch.cat([old, x.new_ones(added) if weights is None else weights])
         if groups is not None or self.groups is not None:
             alone = -1 - torch.arange(known + added)
             old = alone[:known] if self.groups is None else self.groups
             self.groups = torch.cat([old, alone[known:] if groups is None else groups])
         self.x, self.y = torch.cat([self.x, x]), torch.cat([self.y, y])
+        self.trust = torch.cat([self.trust, torch.ones_like(y)])
+        self._repeats = repeats.settings_of(self.x)
+
+    def _given_rows(self) -> Rows:
+        """With scaled inputs, and targets and weights as the caller gave them."""
+        groups = self._repeats if self.groups is None else self.groups
+        return Rows.of(self.x_scaler.apply(self.x), self.y, self.weights, groups)
+
+    def _independent_rows(self) -> Rows:
+        rows = self._given_rows()
+        y = self.y_scaler.apply(self.latent_y())
+        return rows._replace(y=y, weights=rows.weights * self.trust)
 
     def _posterior_settings(self) -> Settings:
         tuned = POSTERIORS[self.settings.posterior].uses_tuned_prior
@@ -166,35 +238,71 @@ class Model:
         architecture = architecture_for(settings, len(self.inputs), self.tuning)
         return POSTERIORS[settings.posterior](settings, architecture, len(self.targets))
 
-    def _tune(self) -> None:
-        settings = self._posterior_settings()
+    def _choose_likelihoods(self, kinds: Sequence[Kinds]) -> None:
+        settings = self.settings
         self.x_scaler = Scaler.fit(self.x, settings.standardize)
-        self.y_scaler = Scaler.fit(self.y, settings.standardize, targets=True)
-        rows, scale = self.scaled_rows(), self.x_scaler.scale
-        given = self._given if self.tuning is None else None
-        columns = Columns(self.inputs, self.targets, scale)
-        self.tuning = choose_priors(settings, rows, columns, previous=self.tuning, given=given)
-        if self.tuning.kernel != self.posterior.architecture.expression:
-            self.posterior = self._new_posterior()
-        if settings.prior == "tuned" and given is None:
-            priors = self.priors()
-            if (refined := self.posterior.refine(rows, priors)) is not priors:
-                outputs = tuple(
-                    replace(old, prior=rescale_periods(self.posterior.architecture, new, scale))
-                    for old, new in zip(self.tuning.outputs, refined, strict=True)
-                )
-                self.tuning = replace(self.tuning, outputs=outputs, tuning_rows=rows.size)
+        rows, scale = self._given_rows(), self.x_scaler.scale
+        choices = [
+            choose_likelihood(own, rows.output(i), settings, Columns(self.inputs, [name], scale))
+            for i, (name, own) in enumerate(zip(self.targets, kinds, strict=True))
+        ]
+        self.likelihoods = [likelihood for likelihood, _ in choices]
+        self.trust = torch.stack([trust for _, trust in choices], 1)
+        latent = self.latent_y()
+        self.y_scaler = Scaler.fit(latent, settings.standardize, targets=True, trust=self.trust)
 
-    def _condition(self) -> None:
+    def _reweigh(self) -> None:
+        if not any(likelihood.weighs() for likelihood in self.likelihoods):
+            return
+        rows, trusts = self._given_rows(), []
+        for i, (own, prior) in enumerate(zip(self.likelihoods, self.priors(), strict=True)):
+            twin = Twin(self.posterior.architecture, prior, self.y_scaler.column(i))
+            trusts.append(reweigh(own, rows.output(i), self.trust[:, i], twin, self.settings))
+        self.trust = torch.stack(trusts, 1)
+
+    def _tune(self) -> None:
+        settings, rows = self._posterior_settings(), self._independent_rows()
+        given = self._given if self.tuning is None else None
+        columns = Columns(self.inputs, self.targets, self.x_scaler.scale)
+        whole = torch.ones_like(self.repeat_correlation)
+        means = repeats.averaged(repeats.discounted(rows, self._repeats, whole), self._repeats)
+        tuning = choose_priors(settings, means, columns, previous=self.tuning, given=given)
+        self.tuning = replace(tuning, rows=rows.size)
+        if tuning.kernel != self.posterior.architecture.expression:
+            self.posterior = self._new_posterior()
+        if settings.prior != "tuned" or given is not None:
+            return
+        if settings.calibrate:
+            self.optimism = small_samples.optimism(means, tuning, settings, columns)
+        priors = self.priors()
+        if self._repeats is not None:
+            of_means = rows.y.new_tensor([prior.noise for prior in priors])
+            noise, self.repeat_correlation = repeats.split_noise(rows, self._repeats, of_means)
+            priors = [Prior(p.values, n) for p, n in zip(priors, noise.tolist(), strict=True)]
+        refined = self.posterior.refine(repeats.averaged(self.scaled_rows(), self._repeats), priors)
+        architecture = self.posterior.architecture
+        outputs = tuple(
+            replace(old, prior=rescale_periods(architecture, new, columns.input_scale))
+            for old, new in zip(tuning.outputs, refined, strict=True)
+        )
+        tuning_rows = tuning.tuning_rows if refined is priors else means.size
+        self.tuning = replace(self.tuning, outputs=outputs, tuning_rows=tuning_rows)
+
+    def _condition(self, kinds: Sequence[Kinds]) -> None:
+        assert self.tuning is not None
         rows, priors = self.scaled_rows(), self.priors()
         self.posterior.condition(rows, priors)
         folds = calibration_folds(rows, self.settings) if self.settings.calibrate else None
         if folds is None:
-            self.likelihoods = [type(own)() for own in self.likelihoods]
+            self.likelihoods = [own.uncalibrated() for own in self.likelihoods]
             return
-        moments, held = self.posterior.held_out(rows, priors, folds), rows.take(folds >= 0)
+        held = self._given_rows().take(folds >= 0)
+        moments = self.y_scaler.undo_moments(self.posterior.held_out(rows, priors, folds))
         moments = moments._replace(noise=moments.noise / held.weights)
-        self.likelihoods = [
-            own.fitted(held.x, held.y[:, i], moments.output(i))
-            for i, own in enumerate(self.likelihoods)
-        ]
+        # Rows that tuning never saw are not flattered by it.
+        doubt = 1 + (self.optimism - 1) * self.tuning.rows / rows.size
+        doubt *= small_samples.estimation_factor(len(held.groups.unique()))
+        for i, own in enumerate(self.likelihoods):
+            alike = [kind for kind in kinds[i] if kind.latent is own.latent]
+            best = best_likelihood(alike, held.x, held.y[:, i], moments.output(i))
+            self.likelihoods[i] = best.widened(float(doubt[i]))

@@ -5,25 +5,40 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from proxygp.rows import Moments
+
 
 class Scaler(NamedTuple):
     mean: Tensor
     scale: Tensor
 
     @classmethod
-    def fit(cls, data: Tensor, standardize: bool, *, targets: bool = False) -> "Scaler":
+    def fit(
+        cls, data: Tensor, standardize: bool, *, targets: bool = False, trust: Tensor | None = None
+    ) -> "Scaler":
+        """`trust` weighs each entry, so that outliers do not set the scale."""
         if not standardize:
             return cls(torch.zeros_like(data[0]), torch.ones_like(data[0]))
         mean, spread = data.mean(0), data.std(0, correction=0)
+        if trust is not None:
+            shares = trust / trust.sum(0)
+            mean = (shares * data).sum(0)
+            spread = (shares * (data - mean).square()).sum(0).sqrt()
         # A constant column's spread is rounding error. Dividing an input by it would blow up
         # any later change, while a constant target should be predicted closely.
-        constant = spread <= 1e-13 * mean.abs()
-        return cls(
-            mean, spread.where(~constant, mean.abs().clamp_min(1) * (1e-3 if targets else 1))
-        )
+        size = mean.abs()
+        stand_in = 1e-3 * size.where(size > 0, 1e-3) if targets else size.clamp_min(1)
+        return cls(mean, spread.where(spread > 1e-13 * size, stand_in))
+
+    def column(self, index: int) -> "Scaler":
+        return Scaler(self.mean[index], self.scale[index])
 
     def apply(self, data: Tensor) -> Tensor:
         return (data - self.mean) / self.scale
 
     def undo(self, data: Tensor) -> Tensor:
         return data * self.scale + self.mean
+
+    def undo_moments(self, moments: Moments) -> Moments:
+        square = self.scale.square()
+        return Moments(self.undo(moments.mean), moments.variance * square, moments.noise * square)

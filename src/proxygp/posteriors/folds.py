@@ -9,7 +9,7 @@ from proxygp.rows import Rows, numbered
 from proxygp.runtime import stream
 from proxygp.settings import Settings
 
-_MIN_ROWS = 10
+_MIN_ROWS = 4
 _ENOUGH_RESIDUALS = 800
 
 

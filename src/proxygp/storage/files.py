@@ -72,7 +72,7 @@ def write_state(path: PathLike, kind: str, state: Mapping[str, Any]) -> None:
     write_atomically(path, buffer.getvalue())
 
 
-def read_state(path: PathLike, kind: str) -> dict[str, Any]:
+def read_state(path: PathLike, kind: str, *other_kinds: str) -> dict[str, Any]:
     """Load tensors and plain data only: a file from a stranger cannot run code."""
     import torch
 
@@ -88,9 +88,9 @@ def read_state(path: PathLike, kind: str) -> dict[str, Any]:
             "or make it again."
         ) from None
     state = _checked(state, path, kind)
-    if state.get("kind") != kind:
+    if state.get("kind") not in (kind, *other_kinds):
         raise InputError(f"{path} is a {state.get('kind', 'file of another kind')}, not a {kind}.")
-    return _migrated(state, path, kind)
+    return _migrated(state, path, state["kind"])
 
 
 def _migrated(content: dict[str, Any], path: PathLike, kind: str) -> dict[str, Any]:

@@ -5,16 +5,21 @@ from typing import Any
 
 def model_from_1(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 knew one posterior and one likelihood, and kept them in one flat record."""
-    added = {"posterior": "anchored", "likelihood": "gaussian", "shared": False}
+    added: dict[str, Any] = {"posterior": "anchored", "likelihood": "gaussian", "shared": False}
+    added |= {"noise_slack": 1.0, "random_state": None}
     report = state["prior"]
     tuned_noise = [output["noise_variance"] for output in report["outputs"]]
     calibration = zip(state["spread_factor"].tolist(), state["noise"].tolist(), strict=True)
     model = {
-        "settings": state["settings"] | added | {"random_state": None},
+        "settings": state["settings"] | added,
         "x": state["x"],
         "y": state["y"],
         "weights": None,
         "groups": None,
+        "trust": state["y"].new_ones(state["y"].shape),
+        "repeat_correlation": state["y"].new_zeros(len(tuned_noise)),
+        "optimism": state["y"].new_ones(len(tuned_noise)),
+        "transforms": True,
         "x_scaler": state["x_scaler"],
         "y_scaler": state["y_scaler"],
         "tuning": report,
