@@ -3,7 +3,7 @@
 set -euo pipefail
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 case "$*" in
-  *inverted_pendulum*) "$root/scripts/setup.sh" mujoco ;;
+  *inverted_pendulum* | *reacher* | *half_cheetah*) "$root/scripts/setup.sh" mujoco ;;
   *) "$root/scripts/setup.sh" ;;
 esac
 exec "$root/.venv/bin/proxygp" train "$@"

@@ -1,8 +1,8 @@
-# Refits are warm-started after every episode, so each can be short. Planners use no intervals.
+# Refits are warm-started every few steps, so each can be short. Calibration is online.
 defaults:
   - tables
 
 width: 50
-max_steps: 200
+max_steps: 50
 tolerance: 0.05
 calibrate: false

@@ -1,7 +1,7 @@
 id: ???               # anything that gymnasium.make accepts, module:Name-v0 included
-reward: ???           # module.function of (state, action, next_state)
+reward: learned       # or module.function of (state, action, next_state)
 shaped_reward: false  # true: the reward differs from the environment's own on purpose
-termination: null     # module.function of the next state, true where the episode ends
+termination: null     # module.function of the next state, or learned; learned if the reward is
 dynamics: null        # module.function of (state, action), for planner.dynamics=true
 angles: []            # indices of the state that are angles, in radians
 max_steps: null       # the episode length, if the environment registers none

@@ -5,8 +5,14 @@ defaults:
 
 episodes: 15
 random_episodes: 3
+learn_every: null
+explore: 0
+calibrate_online: false
 standardize: false
 angle_features: false
+
+planner:
+  paths: 1
 
 prior:
   ard: false
@@ -18,3 +24,4 @@ prior:
 bnn:
   width: 50
   members: 5
+  max_steps: 200

@@ -1,11 +1,6 @@
-defaults:
-  - /schema/mppi@_here_
-
 name: mppi
 horizon: 30
 trajectories: 400     # per iteration
-propagation: sampled  # sampled: each trajectory follows one member; mean: members are averaged
-dynamics: learned     # or true, where the environment offers batched dynamics
 iterations: 3
 noise_std: 0.5        # with the action box scaled to [-1, 1]
 noise_range: 20.0     # half of the trajectories get fainter noise, by up to this factor

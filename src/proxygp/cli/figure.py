@@ -65,7 +65,7 @@ def _compare(runs: list[tuple[TrainConfig, Job]], threads: int) -> Comparison:
 def _training_runs(config: FigureConfig, job: Job) -> list[tuple[TrainConfig, Job]]:
     if not config.seeds or len(set(config.seeds)) < len(config.seeds):
         raise InputError(f"seeds must list at least one seed, each once, not {config.seeds}.")
-    if config.prior.name != "tuned" or config.planner.dynamics != "learned" or config.seed:
+    if config.prior.name != "tuned" or config.planner["dynamics"] != "learned" or config.seed:
         raise InputError(
             "Figure 3.10 sets prior, planner.dynamics and seed for each of its runs. Choose the "
             "seeds with seeds=[...], or sweep with `proxygp train --multirun`."

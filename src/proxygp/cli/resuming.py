@@ -9,11 +9,11 @@ from proxygp.cli.schemas.control import TrainConfig
 from proxygp.errors import InputError
 from proxygp.reporting.settings import flattened, override_key
 
-_FREE = ("resume", "episodes")
+_LIMITS = ("episodes", "max_timesteps")
 
 
 def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str, Any]:
-    """An earlier run's origin, with this job's `episodes`. Any other change is refused.
+    """An earlier run's origin, with this job's limits and device. Any other change is refused.
 
     With `resume=`, only the settings named on the command line count as asked for.
     """
@@ -27,13 +27,17 @@ def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str
         values = named - groups
         keys = groups | {k for k in keys if any(f"{k}.".startswith(f"{n}.") for n in values)}
     for key in sorted(keys):
-        if key not in _FREE and before.get(key) != now.get(key):
+        if key not in ("resume", "device", *_LIMITS) and before.get(key) != now.get(key):
             raise InputError(
                 f"{key} is {before.get(key)} in the earlier run and {now.get(key)} now. Only "
-                "episodes= may change when a run continues: drop the setting, or start a new run "
-                "in another directory."
+                "episodes=, max_timesteps= and device= may change when a run continues: drop the "
+                "setting, or start a new run in another directory."
             )
-    # A repeated sweep does not shorten a job that was extended on its own.
-    if "episodes" in keys and (config.resume is not None or config.episodes > before["episodes"]):
-        return origin | {"config": origin["config"] | {"episodes": config.episodes}}
-    return origin
+    changes = {key: now[key] for key in ("device", *_LIMITS) if key in keys}
+    if config.resume is None:  # a repeated sweep does not shorten a job that was extended alone
+        changes |= {key: max(before[key], now[key], key=_or_endless) for key in _LIMITS}
+    return origin | {"config": origin["config"] | changes}
+
+
+def _or_endless(limit: int | None) -> float:
+    return float("inf") if limit is None else limit

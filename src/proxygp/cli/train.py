@@ -3,7 +3,7 @@
 import secrets
 import sys
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +17,15 @@ from proxygp.cli.resuming import continued
 from proxygp.cli.schemas.control import TrainConfig, typed
 from proxygp.cli.stopping import resume_advice
 from proxygp.cli.tracking import tracker_for
-from proxygp.control.dynamics import LearnedDynamics
-from proxygp.control.planners import PLANNERS
-from proxygp.control.task import Task
+from proxygp.control.agent import Agent
+from proxygp.control.settings import LearningSettings
+from proxygp.control.task import make_env
 from proxygp.control.trainer import Trainer
 from proxygp.errors import InputError
 from proxygp.reporting import training_files
 from proxygp.reporting.animation import save_animation
-from proxygp.reporting.tracker import Tracker, episode_metrics
-from proxygp.runtime import resolve_device
+from proxygp.reporting.episode_metrics import metrics_after
+from proxygp.reporting.tracker import Tracker
 
 
 def run(config: TrainConfig, job: Job) -> None:
@@ -44,21 +44,14 @@ def run(config: TrainConfig, job: Job) -> None:
         origin = job.describe(config) | {"id": secrets.token_hex(6)}
         origin["threads"] = torch.get_num_threads()
 
-    # The prior file has done its work once there is a model, and need not exist any more.
-    learned = state is not None and state["model"] is not None
-    trainer = build_trainer(
-        replace(config, prior=replace(config.prior, file=None)) if learned else config, job
-    )
-    with closing(trainer.task.env):
-        if state is not None:
-            trainer.restore(state)
-            checks.whole_number("episodes", config.episodes, max(1, len(trainer.records)))
-            if _finished(trainer, config) and training_files.closed(job.directory):
-                why = (
-                    "its episodes" if len(trainer.records) >= config.episodes else "stop_at_reward"
-                )
-                print(f"The run in {job.directory} has already reached {why}.")
-                return
+    trainer = build_trainer(config, job, state)
+    with closing(trainer.env):
+        checks.whole_number("episodes", config.episodes, max(1, len(trainer.records)))
+        if config.max_timesteps is not None:
+            checks.whole_number("max_timesteps", config.max_timesteps, max(1, trainer.timesteps))
+        if (limit := trainer.limit_reached()) and training_files.closed(job.directory):
+            print(f"The run in {job.directory} has already reached {limit}.")
+            return
         tracker = tracker_for(config.wandb, job, origin)
         with resume_advice("train", job), job.recording(origin):
             training_files.save(job.directory, trainer, origin)
@@ -68,63 +61,66 @@ def run(config: TrainConfig, job: Job) -> None:
     print(f"Episode {last.episode} earned {last.reward:.1f}. Results are in {job.directory}")
 
 
-def build_trainer(config: TrainConfig, job: Job) -> Trainer:
-    checks.whole_number("episodes", config.episodes)
-    if config.stop_at_reward is not None:
-        checks.number("stop_at_reward", config.stop_at_reward, -float("inf"))
-    options = asdict(config.planner)
-    name, propagation = options.pop("name"), options.pop("propagation")
-    dynamics = options.pop("dynamics")
-    checks.one_of("planner.name", name, PLANNERS)
-    checks.one_of("planner.propagation", propagation, ("sampled", "mean"))
-    checks.one_of("planner.dynamics", dynamics, ("learned", "true"))
-    learned = dynamics == "learned"
-    checks.whole_number("random_episodes", config.random_episodes, int(learned))
-    try:
-        planner = PLANNERS[name](**options)
-    except TypeError:
-        raise InputError(f"Choose the planner with planner={name}, not planner.name.") from None
-    settings = model_settings(config, job)
+def build_trainer(config: TrainConfig, job: Job, state: dict[str, Any] | None = None) -> Trainer:
+    """Files whose content is in `state` have done their work, and need not exist any more."""
+    planner = dict(config.planner)
+    checks.one_of("planner.dynamics", dynamics := planner.pop("dynamics"), ("learned", "true"))
+    if dynamics == "true" and config.env.dynamics is None:
+        raise InputError(
+            "planner.dynamics=true needs batched dynamics, which this environment lacks. "
+            "Set env.dynamics=module.function, or use planner.dynamics=learned."
+        )
+    model = model_settings(config, job)
+    if state is not None and state["agent"]["dynamics"] is not None:
+        model.prior_file = None
 
-    # Users' environments and rewards usually lie beside the command that names them.
+    # Users' environments, rewards and planners usually lie beside the command that names them.
     sys.path += [str(p) for p in (job.launched_from, Path.cwd()) if str(p) not in sys.path]
-    task = Task(config.env, resolve_device(config.device))
-    return Trainer(
-        task,
-        planner,
-        LearnedDynamics(settings, task, config.angle_features) if learned else None,
-        seed=config.seed,
-        random_episodes=config.random_episodes,
-        sampled=propagation == "sampled",
+    env = make_env(config.env)
+    agent = Agent(
+        env,
+        config.env.reward,
+        config.seed,
+        termination=config.env.termination,
+        dynamics=config.env.dynamics if dynamics == "true" else None,
+        angles=config.env.angles,
+        planner=planner,
+        model=model,
+        data=job.path(config.data) if config.data is not None and state is None else None,
+        **{own.name: getattr(config, own.name) for own in fields(LearningSettings)},
     )
+    trainer = Trainer(agent, env, config.env, config)
+    if state is not None:
+        trainer.restore(state)
+    return trainer
 
 
 def _train(
     trainer: Trainer, config: TrainConfig, job: Job, origin: dict[str, Any], tracker: Tracker
 ) -> None:
-    for record, prior in zip(trainer.records, trainer.priors, strict=True):
-        tracker.log(record.timesteps, episode_metrics(record, prior))
-    done = len(trainer.records)
+    logged = 0
+
+    def log() -> None:
+        nonlocal logged
+        for step, metrics in metrics_after(logged, trainer):
+            tracker.log(step, metrics)
+        logged = trainer.timesteps
+
+    log()
     with tqdm(
         desc="episode",
         unit="episode",
-        initial=done,
+        initial=len(trainer.records),
         total=config.episodes,
         disable=not job.runs_alone,
     ) as progress:
-        while not _finished(trainer, config):
+        while not trainer.limit_reached():
             record = trainer.run_episode()
             training_files.save(job.directory, trainer, origin)
-            tracker.log(record.timesteps, episode_metrics(record, trainer.prior))
+            log()
             progress.set_postfix_str(f"reward {record.reward:.1f}", refresh=False)
-            progress.update()
+            progress.update(record.episode - progress.n)
     training_files.draw_rewards(job.directory, trainer)
     animation = job.directory / "episode.gif"
     if config.animation and save_animation(trainer, animation):
-        tracker.log_animation(trainer.records[-1].timesteps + 1, animation)
-
-
-def _finished(trainer: Trainer, config: TrainConfig) -> bool:
-    goal = float("inf") if config.stop_at_reward is None else config.stop_at_reward
-    reached = any(r.policy == "planner" and r.reward >= goal for r in trainer.records)
-    return reached or len(trainer.records) >= config.episodes
+        tracker.log_animation(trainer.timesteps + 1, animation)

@@ -1,99 +1,125 @@
-"""Dynamics models, as functions from action sequences to state sequences."""
+"""The learned model of an environment."""
 
 import math
-from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from proxygp.control.compiled_rollout import compiled_rollout
+from proxygp.control.calibration import OnlineCalibration
+from proxygp.control.endings import split_rewards
+from proxygp.control.experience import Transitions
+from proxygp.control.rollouts import PathRollouts, model_inputs
+from proxygp.control.settings import AgentSettings
 from proxygp.control.task import Task
-from proxygp.estimators.metrics import score
+from proxygp.estimators.metrics import Z_95
 from proxygp.model.model import Model
 from proxygp.settings import Settings
 
-Rollout = Callable[[Tensor, Tensor], Tensor]
-"""Maps a state and `[horizon, action, trajectories]` to `[horizon + 1, state, trajectories]`."""
+_SETTLED_ROWS = 200
+_SETTLING_GROWTH = 1.25
+_MAX_SPREAD = 25.0
+
+
+class Scores(NamedTuple):
+    """Of each transition's change of state, `[rows]`, from before the model learned it."""
+
+    squared_error: Tensor
+    covered: Tensor  # the share of entries inside their 95% intervals
+    information: Tensor  # in nats
 
 
 class LearnedDynamics:
-    """Regresses the change of state on the state and the action.
+    """Regresses the change of state, and the reward if it is not given, on the state and action."""
 
-    An angle's sine takes its place among the inputs, and its cosine goes after the actions.
-    """
+    def __init__(self, model: Settings, task: Task, settings: AgentSettings) -> None:
+        self.task, self.settings = task, settings
+        self._encoded = task.angles if settings.angle_features else []
+        names = [f"state_{i}" for i in range(task.observations.size)]
+        inputs = [f"sin_{name}" if i in self._encoded else name for i, name in enumerate(names)]
+        inputs += [f"action_{i}" for i in range(task.actions.size)]
+        inputs += [f"cos_{names[i]}" for i in self._encoded]
+        self.model = Model(model, inputs, names + ["reward"] * (task.reward is None))
+        self.calibration = OnlineCalibration(len(self.model.targets))
 
-    def __init__(self, settings: Settings, task: Task, angle_features: bool) -> None:
-        self.angles = list(task.settings.angles)
-        self.encoded = self.angles if angle_features else []
-        names = [f"state_{i}" for i in range(task.state_size)]
-        inputs = [f"sin_{name}" if i in self.encoded else name for i, name in enumerate(names)]
-        inputs += [f"action_{i}" for i in range(len(task.low))]
-        self.model = Model(settings, inputs + [f"cos_{names[i]}" for i in self.encoded], names)
+    @property
+    def rows(self) -> int:
+        return len(self.model.x)
 
-    def learn(self, states: Tensor, actions: Tensor, next_states: Tensor) -> None:
-        """Add transitions, and retrain on all that have been added."""
-        self.model.learn(*self._table(states, actions, next_states))
+    def learn(self, seen: Transitions) -> Scores | None:
+        """Take in the transitions that are new. Only a model that had rows can be scored."""
+        x, y = self._table(seen)
+        scores = self._assess(x, y) if self.rows else None
+        self.model.learn(x, y, **self._settling(seen.size))
+        vars(self).pop("rollouts", None)
+        return scores
 
-    def assess(self, states: Tensor, actions: Tensor, next_states: Tensor) -> tuple[float, float]:
-        """One-step RMSE in the state's units, and the coverage of the 95% intervals."""
-        inputs, changes = self._table(states, actions, next_states)
-        mean, variance, noise = self.model.moments(inputs)
-        scores = score(changes, mean, (variance + noise).sqrt())
-        return scores["rmse"], scores["coverage"]
+    @cached_property
+    def rollouts(self) -> PathRollouts:
+        """Along the present posterior's paths."""
+        model, settings = self.model, self.settings
+        spread = (model.spread() * self.calibration.factor()).clamp(1, _MAX_SPREAD)
+        plain = torch.ones_like(spread)
+        precision = spread / torch.tensor([prior.noise for prior in model.priors()])
+        stretch = 0 * plain
+        if settings.propagation == "mean":
+            paths, rivals = model.paths(1, spread=0 * plain), model.paths(1, spread=plain)
+        else:
+            count = settings.paths if settings.paths > 1 else model.settings.members
+            paths = rivals = model.paths(count, spread=plain)
+            precision /= 2  # the gap between two paths has twice the variance of either
+            if settings.paths > 1:
+                # For independent paths f and g, f + c (f − g) has (1 + c)² + c² times their variance.
+                stretch = ((2 * spread - 1).sqrt() - 1) / 2
+        scalers = model.x_scaler, model.y_scaler
+        return PathRollouts(paths, rivals, stretch, precision, scalers, self._encoded)
 
-    def rollout(self, sampled: bool) -> Rollout:
-        """Simulate with the present posterior.
+    def state(self) -> dict[str, Any] | None:
+        return (
+            {"model": self.model.state(), "errors": self.calibration.errors} if self.rows else None
+        )
 
-        If `sampled`, the trajectories are split into equal runs and each run follows one sample
-        path. Otherwise all follow the mean.
-        """
-        model = self.model
-        count = model.settings.members if sampled else 1
-        paths = model.paths(count, spread=model.spread() * sampled)
-        scaling = [a.float().to(paths.device) for a in (*model.x_scaler, *model.y_scaler)]
-        if compiled := compiled_rollout(paths, scaling, self.encoded):
-            return compiled
-        x_mean, x_scale, y_mean, y_scale = (a[:, None] for a in scaling)
+    def restore(self, state: dict[str, Any]) -> None:
+        self.model = Model.from_state(state["model"], self.model.settings.device)
+        if state["errors"] is not None:
+            self.calibration.errors = state["errors"]
+        vars(self).pop("rollouts", None)
 
-        def step(state: Tensor, action: Tensor) -> Tensor:
-            x = (self._inputs(state, action) - x_mean) / x_scale
-            runs = functional.pad(x, (0, -x.shape[1] % count)).unflatten(1, (count, -1))
-            change = paths(runs.transpose(0, 1)).flatten(1)[:, : x.shape[1]]
-            return state + change * y_scale + y_mean
+    def _settling(self, rows: int) -> dict[str, Any]:
+        """A prior that is meant to stay fixed must not be fixed to the first few steps."""
+        tuning, settings = self.model.tuning, self.model.settings
+        if tuning is None or self.settings.random_episodes or tuning.rows >= _SETTLED_ROWS:
+            return {}
+        due = rows >= min(_SETTLING_GROWTH * tuning.rows, _SETTLED_ROWS)
+        if settings.prior_file is not None:
+            return {"retune": False}
+        return {} if settings.retune else {"retune": due}
 
-        return _unrolled(step)
+    def _assess(self, x: Tensor, y: Tensor) -> Scores:
+        mean, variance, noise = self.model.moments(x)
+        errors = (y - mean) / (variance + noise).sqrt()
+        covered = errors.square() <= Z_95**2 * self.calibration.factor()
+        if self.settings.calibrate_online:
+            self.calibration.add(errors)
+        states = slice(self.task.observations.size)
+        return Scores(
+            (y - mean)[:, states].square().mean(1),
+            covered[:, states].double().mean(1),
+            (variance / noise).log1p().sum(1) / 2,
+        )
 
-    def _inputs(self, state: Tensor, action: Tensor) -> Tensor:
-        """Points are columns here, as in the networks."""
-        angles = state[self.encoded]
-        inputs = torch.cat([state, action, angles.cos()])
-        inputs[self.encoded] = angles.sin()
-        return inputs
-
-    def _table(self, states: Tensor, actions: Tensor, next_states: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = self._inputs(states.mT, actions.mT).mT
-        return inputs, state_changes(states, next_states, self.angles)
+    def _table(self, seen: Transitions) -> tuple[Tensor, Tensor]:
+        new, angles = seen.take(slice(self.rows, None)), torch.tensor(self._encoded).long()
+        x = model_inputs(new.states.mT, self.task.actions.features(new.actions.mT), angles).mT
+        y = state_changes(new.states, new.next_states, self.task.angles)
+        if self.task.reward is None:
+            y = torch.column_stack([y, split_rewards(seen)[0][self.rows :]])
+        return x, y
 
 
 def state_changes(states: Tensor, next_states: Tensor, angles: list[int]) -> Tensor:
     changes = next_states - states
     # An environment that wraps its angles jumps by a full turn where the motion is small.
-    changes[:, angles] -= 2 * math.pi * (changes[:, angles] / (2 * math.pi)).round()
+    changes[:, angles] -= math.tau * (changes[:, angles] / math.tau).round()
     return changes
-
-
-def true_rollout(dynamics: Callable[[Tensor, Tensor], Tensor]) -> Rollout:
-    return _unrolled(lambda state, action: dynamics(state.mT, action.mT).mT)
-
-
-def _unrolled(step: Callable[[Tensor, Tensor], Tensor]) -> Rollout:
-    def rollout(start: Tensor, actions: Tensor) -> Tensor:
-        states = actions.new_empty(len(actions) + 1, len(start), actions.shape[-1])
-        states[0] = start[:, None]
-        with torch.inference_mode():
-            for t, action in enumerate(actions):
-                states[t + 1] = step(states[t], action)
-        return states
-
-    return rollout

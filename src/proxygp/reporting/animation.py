@@ -9,6 +9,8 @@ from pathlib import Path
 
 from PIL import Image
 
+from proxygp.control.episodes import start
+from proxygp.control.task import make_env
 from proxygp.control.trainer import Trainer
 from proxygp.storage import write_atomically
 
@@ -38,16 +40,17 @@ def save_animation(trainer: Trainer, path: Path) -> bool:
 
 def _replay(trainer: Trainer) -> tuple[list[Image.Image], float]:
     """The frames, and the seconds for which each is shown."""
-    metadata = trainer.task.env.metadata
+    metadata = trainer.env.metadata
     if "rgb_array" not in metadata.get("render_modes", ()):
         raise ValueError("it is not among its render_modes")
-    actions = trainer.episodes[-1].actions.numpy().astype(trainer.task.action_space.dtype)
+    agent, seen = trainer.agent, trainer.agent.experience.all()
+    actions = [*map(agent.task.actions.for_env, seen.actions[seen.episodes == agent.episode])]
     rate = metadata.get("render_fps") or _MAX_FRAMES_PER_SECOND
     stride = math.ceil(max(len(actions) / _MAX_FRAMES, rate / _MAX_FRAMES_PER_SECOND))
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame would look for a display
     frames = []
-    with closing(trainer.task.make(render_mode="rgb_array")) as env:
-        trainer.reset(env, len(trainer.episodes))
+    with closing(make_env(trainer.task, render_mode="rgb_array")) as env:
+        start(env, agent.seed, agent.episode)
         for step, action in enumerate(actions):
             if step % stride == 0:
                 frame = Image.fromarray(env.render())  # type: ignore[arg-type]

@@ -15,12 +15,14 @@ from proxygp.reporting.style import BLUE, GREY, LINE_STYLES, PALETTE, RED, liter
 _PRIOR_COLOURS = {"tuned": RED, "default": BLUE}
 
 
-def draw_run(episodes: pd.DataFrame, title: str) -> Figure:
+def draw_run(episodes: pd.DataFrame, evaluations: pd.DataFrame, title: str) -> Figure:
     figure, ((axis,),) = panels(1, 1, (6, 3.8))
     axis.plot(episodes.timesteps, episodes.reward, color=GREY, linewidth=1)
     for policy, colour, marker in (("random", GREY, "s"), ("planner", RED, "o")):
-        rows = episodes[episodes.policy == policy]
-        axis.plot(rows.timesteps, rows.reward, marker, color=colour, label=policy)
+        if len(rows := episodes[episodes.policy == policy]):
+            axis.plot(rows.timesteps, rows.reward, marker, color=colour, label=policy)
+    if len(evaluations):
+        axis.plot(evaluations.groupby("timesteps").reward.mean(), "^-", c=BLUE, label="evaluation")
     _label_rewards(axis, literal(title))
     axis.legend(frameon=False)
     return figure

@@ -8,7 +8,8 @@ from proxygp.reporting.settings import flattened, override_key
 
 # These change how long a run goes on or where it reports, and not what it learns.
 _INCIDENTAL = (
-    *("seed", "episodes", "stop_at_reward", "device", "threads", "resume", "animation", "wandb"),
+    *("seed", "episodes", "max_timesteps", "stop_at_reward", "evaluate_every"),
+    *("evaluation_episodes", "device", "threads", "resume", "animation", "wandb"),
 )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from proxygp.control.trainer import Record, Trainer
+from proxygp.control.transitions_file import write_transitions
 from proxygp.errors import InputError
 from proxygp.reporting.curves import draw_run
 from proxygp.reporting.run_record import read_record
@@ -27,6 +28,10 @@ def save(directory: Path, trainer: Trainer, origin: dict[str, Any]) -> None:
     seconds = [name for name in table.columns if name.endswith("_seconds")]
     table[seconds] = table[seconds].round(4)
     write_atomically(directory / "episodes.csv", table.to_csv(index=False))
+    agent = trainer.agent
+    write_transitions(directory / "transitions.csv", agent.task, agent.experience.all())
+    if trainer.schedule.evaluate_every:
+        write_atomically(directory / "evaluation.csv", _evaluations(trainer).to_csv(index=False))
     if trainer.prior is not None:
         write_json(directory / "prior.json", trainer.prior)
 
@@ -63,7 +68,12 @@ def read_checkpoint(directory: Path) -> dict[str, Any]:
 
 
 def draw_rewards(directory: Path, trainer: Trainer) -> None:
-    save_figure(draw_run(_episodes(trainer), trainer.task.settings.id), directory / "reward.png")
+    figure = draw_run(_episodes(trainer), _evaluations(trainer), trainer.task.id)
+    save_figure(figure, directory / "reward.png")
+
+
+def _evaluations(trainer: Trainer) -> pd.DataFrame:
+    return pd.DataFrame(trainer.evaluations, columns=["timesteps", "episode", "steps", "reward"])
 
 
 def _episodes(trainer: Trainer) -> pd.DataFrame:

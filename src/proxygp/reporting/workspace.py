@@ -16,6 +16,7 @@ def build_workspace(entity: str, project: str, name: str) -> workspaces.Workspac
         "Reward": [
             _line("Reward by prior", y=["reward"], groupby="prior.name", aggregate=True),
             _line("Reward by swept settings", y=["reward"]),
+            _line("Evaluation reward", y=["evaluation/reward"]),
             reports.MediaBrowser(media_keys=["animation"]),
         ],
         "Hyperparameters": [
@@ -31,6 +32,7 @@ def build_workspace(entity: str, project: str, name: str) -> workspaces.Workspac
         "Calibration": [
             _line("95% coverage on each new episode", y=["model/coverage"]),
             _line("One-step RMSE on each new episode", y=["model/rmse"], log_y=True),
+            _line("Information gained in each episode, in nats", y=["model/information_gain"]),
         ],
         "Timings": [
             _line(f"Seconds to {stage}", y=[f"time/{stage}_seconds"])

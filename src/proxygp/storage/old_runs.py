@@ -2,13 +2,24 @@
 
 from typing import Any
 
+from proxygp.settings import CONFIG_KEYS
 from proxygp.storage.old_models import model_from_1
+
+_LEARNING = {"random_steps": 10, "learn_every": None, "explore": 0.0, "calibrate_online": False}
+_SCHEDULE = {"max_timesteps": None, "evaluate_every": None, "evaluation_episodes": 5, "data": None}
 
 
 def checkpoint_from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    trainer = checkpoint["trainer"]
-    model = trainer["model"] and model_from_1(trainer["model"])["model"]
-    return record_from_1(checkpoint) | {"trainer": trainer | {"model": model}}
+    checkpoint = record_from_1(checkpoint)
+    old = checkpoint["trainer"]
+    trainer = {
+        "agent": _agent(old, checkpoint["origin"]["config"]),
+        "records": old["records"],
+        "priors": old["priors"],
+        "evaluations": [],
+        "before_cut": None,
+    }
+    return checkpoint | {"trainer": trainer}
 
 
 def record_from_1(record: dict[str, Any]) -> dict[str, Any]:
@@ -16,4 +27,38 @@ def record_from_1(record: dict[str, Any]) -> dict[str, Any]:
     if "bnn" in config:
         config |= {"posterior": "anchored", "likelihood": "gaussian"}
         config["bnn"]["shared"] = False
+    if "planner" in config:
+        config |= _LEARNING | _SCHEDULE
+        config["planner"] |= {"paths": 1, "_target_": None}
     return record
+
+
+def _agent(trainer: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 kept the settings only in the config, and did not keep the spaces."""
+    env, planner = config["env"], dict(config["planner"])
+    functions = {"reward": env["reward"], "termination": env["termination"]}
+    functions["dynamics"] = env["dynamics"] if planner.pop("dynamics") == "true" else None
+    settings = {key: config[key] for key in (*_LEARNING, "random_episodes", "angle_features")}
+    settings |= {key: planner.pop(key) for key in ("paths", "propagation")}
+    flat = config | {
+        f"{group}.{key}": value
+        for group in ("kernel", "prior", "bnn")
+        for key, value in config[group].items()
+    }
+    model = trainer["model"] and model_from_1(trainer["model"])["model"]
+    return {
+        "task": {"angles": env["angles"], "functions": functions},
+        "seed": config["seed"],
+        "settings": settings,
+        "planner": planner,
+        "model": {name: flat[key] for name, key in CONFIG_KEYS.items() if key in flat},
+        "episode": len(trainer["episodes"]),
+        "experience": [_transitions(n, **old) for n, old in enumerate(trainer["episodes"], 1)],
+        "dynamics": model and {"model": model, "errors": None},
+    }
+
+
+def _transitions(number: int, states: Any, actions: Any, rewards: Any) -> list[Any]:
+    """Terminations were not kept. No such run learns them."""
+    none = rewards.new_zeros(len(rewards))
+    return [none + number, states[:-1], actions, rewards, states[1:], none]

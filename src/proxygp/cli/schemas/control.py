@@ -6,60 +6,36 @@ from typing import Any, TypeVar, cast
 
 from omegaconf import OmegaConf
 
-from proxygp.cli.schemas.model import ModelConfig
+from proxygp.cli.schemas.model import ComputeConfig, ModelConfig
 from proxygp.cli.schemas.wandb import WandbConfig
-from proxygp.control.task_settings import TaskSettings
+from proxygp.control.settings import LearningSettings, Schedule, TaskSettings
 
 
-@dataclass
-class PlannerConfig:
-    name: str
-    horizon: int
-    trajectories: int
-    propagation: str
-    dynamics: str
-
-    def __post_init__(self) -> None:
-        self.dynamics = self.dynamics.lower()  # an unquoted `true` arrives as "True"
-
-
-@dataclass
-class RefiningPlannerConfig(PlannerConfig):
-    iterations: int
-    noise_std: float
-    noise_range: float
-    noise_color: float
-
-
-@dataclass
-class IcemConfig(RefiningPlannerConfig):
-    elite_fraction: float
-    kept_fraction: float
-    momentum: float
-
-
-@dataclass
-class MppiConfig(RefiningPlannerConfig):
-    temperature: float
-
-
-@dataclass
-class TrainConfig(ModelConfig):
-    episodes: int
-    random_episodes: int
-    stop_at_reward: float | None
-    angle_features: bool
+@dataclass(kw_only=True)
+class TrainConfig(LearningSettings, Schedule, ModelConfig):
+    data: str | None = None
     animation: bool
     resume: str | None
     env: TaskSettings
-    planner: PlannerConfig
+    planner: dict[str, Any]  # each planner checks its own keys
     wandb: WandbConfig
 
+    def __post_init__(self) -> None:
+        # An unquoted `true` arrives as a Boolean.
+        self.planner["dynamics"] = str(self.planner.get("dynamics")).lower()
 
-@dataclass
+
+@dataclass(kw_only=True)
 class FigureConfig(TrainConfig):
     name: str
     seeds: list[int]
+
+
+@dataclass(kw_only=True)
+class EvaluateConfig(ComputeConfig):
+    run: str
+    episodes: int
+    seed: int
 
 
 @dataclass
@@ -67,15 +43,19 @@ class PlotConfig:
     runs: str
 
 
-PLANNER_SCHEMAS = {"random_shooting": PlannerConfig, "icem": IcemConfig, "mppi": MppiConfig}
-SCHEMAS = {"train": TrainConfig, "figure": FigureConfig, "plot": PlotConfig} | PLANNER_SCHEMAS
+SCHEMAS: dict[str, Any] = {
+    "train": TrainConfig,
+    "figure": FigureConfig,
+    "evaluate": EvaluateConfig,
+    "plot": PlotConfig,
+    # Users' planner configs may list these among their defaults.
+    **{name: {} for name in ("random_shooting", "icem", "mppi")},
+}
 
 Config = TypeVar("Config", bound=TrainConfig)
 
 
 def typed(schema: type[Config], settings: Mapping[str, Any]) -> Config:
     """Rebuild a config from the plain settings that a run recorded."""
-    config = OmegaConf.structured(schema)
-    config.planner = PLANNER_SCHEMAS[settings["planner"]["name"]]
     known = {field.name: settings[field.name] for field in fields(schema)}
-    return cast(Config, OmegaConf.to_object(OmegaConf.merge(config, known)))
+    return cast(Config, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), known)))

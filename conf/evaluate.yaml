@@ -1,0 +1,8 @@
+defaults:
+  - /schema/evaluate@_here_
+  - common
+  - _self_
+
+run: ???  # the directory of a training run
+episodes: 10
+seed: 0   # fixes the start states

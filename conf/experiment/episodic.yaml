@@ -1,0 +1,16 @@
+# @package _global_
+# One random episode, then greedy planning and one update after each episode.
+defaults:
+  - override /planner: icem_wide
+
+random_episodes: 1
+learn_every: null
+explore: 0
+calibrate_online: false
+
+planner:
+  paths: 1
+
+bnn:
+  members: 5
+  max_steps: 200

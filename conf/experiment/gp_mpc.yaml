@@ -1,0 +1,9 @@
+# @package _global_
+# Greedy planning on sample paths of an exact GP with a tuned squared-exponential kernel. It shares
+# the recommended planner and schedule of updates.
+posterior: gp
+explore: 0
+calibrate_online: false
+
+kernel:
+  expression: cosine

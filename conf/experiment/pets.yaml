@@ -1,0 +1,9 @@
+# @package _global_
+# PETS (Chua et al., 2018): greedy planning on a deep ensemble with Gaussian heads. It shares the
+# recommended planner and schedule of updates, so that only the model and the bonus differ.
+posterior: deep_ensemble
+explore: 0
+calibrate_online: false
+
+kernel:
+  expression: silu(depth=2)

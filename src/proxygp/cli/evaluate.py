@@ -1,0 +1,38 @@
+"""`proxygp evaluate`: plays a run's agent without learning or exploring."""
+
+from contextlib import closing
+
+import pandas as pd
+from tqdm import trange
+
+from proxygp import checks
+from proxygp.cli.job import Job
+from proxygp.cli.schemas.control import EvaluateConfig, TrainConfig, typed
+from proxygp.cli.train import build_trainer
+from proxygp.control.episodes import evaluate
+from proxygp.errors import InputError
+from proxygp.reporting import training_files
+
+
+def run(config: EvaluateConfig, job: Job) -> None:
+    checks.whole_number("episodes", config.episodes)
+    checks.whole_number("seed", config.seed, 0, checks.MAX_SEED)
+    job.refuse_used_directory()
+    directory = job.path(config.run)
+    if not training_files.started(directory):
+        raise InputError(f"run={directory} holds no training run. Give one of `proxygp train`.")
+    checkpoint = training_files.read_checkpoint(directory)
+    origin = checkpoint["origin"]
+    trained = typed(TrainConfig, origin["config"] | {"device": config.device})
+    trainer = build_trainer(trained, job.continuing(origin), checkpoint["trainer"])
+    with closing(trainer.env):
+        if trainer.agent.objective() is None:
+            raise InputError(f"run={directory} has not learned a model yet. Resume it first.")
+        with job.recording(job.describe(config)) as record:
+            numbers = trange(1, config.episodes + 1, unit="episode", disable=not job.runs_alone)
+            table = pd.DataFrame(
+                evaluate(trainer.agent, trainer.env, number, config.seed) for number in numbers
+            )
+            record.write("evaluation.csv", table.to_csv(index=False))
+    error = f" ± {2 * table.reward.sem():.1f}" if len(table) > 1 else ""
+    print(f"Mean reward {table.reward.mean():.1f}{error}. Results are in {job.directory}")

@@ -1,0 +1,139 @@
+"""Action spaces, seen from the planners' box [−1, 1].
+
+An action is kept as a flat row in the environment's own units: a discrete one is its number.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from proxygp.errors import InputError
+
+
+class Actions(ABC):
+    layout: dict[str, Any]  # plain data, from which `from_layout` builds the same again
+    size: int  # of a plan's step, and among the model's inputs
+    columns: int  # of a row
+
+    @staticmethod
+    def of(space: spaces.Space[Any]) -> "Actions":
+        if isinstance(space, spaces.Discrete):
+            return Choices(int(space.n), int(space.start))
+        if not isinstance(space, spaces.Box) or np.dtype(space.dtype).kind != "f":
+            raise InputError(
+                f"The environment's actions are in {space}, and proxygp needs Discrete or a Box "
+                "of floats. Wrap the environment so that it takes one of those."
+            )
+        if not space.is_bounded() or max(-space.low.min(), space.high.max()) > 1e30:
+            raise InputError(
+                f"The environment has unbounded actions ({space}), and planners search a box. "
+                "Give the action space finite bounds."
+            )
+        return Bounded(space.low.tolist(), space.high.tolist(), str(space.dtype))
+
+    @staticmethod
+    def from_layout(layout: dict[str, Any]) -> "Actions":
+        return Choices(**layout) if "count" in layout else Bounded(**layout)
+
+    @abstractmethod
+    def random(self, generator: torch.Generator) -> Tensor:
+        """A uniformly drawn row."""
+
+    @abstractmethod
+    def decode(self, plans: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows `[horizon, columns, plans]`, and the `[size, plans]` to carry into the next step."""
+
+    @abstractmethod
+    def features(self, rows: Tensor) -> Tensor:
+        """The model's inputs `[..., size, points]` for `[..., columns, points]`."""
+
+    @abstractmethod
+    def for_env(self, row: Tensor) -> Any: ...
+
+    @abstractmethod
+    def outside(self, rows: Tensor) -> Tensor:
+        """Which entries of `[..., columns]` the space does not hold."""
+
+    def row(self, action: Any) -> Tensor:
+        try:
+            row = torch.from_numpy(np.array(action, dtype=np.float64)).flatten()
+        except (TypeError, ValueError):
+            row = torch.empty(0)
+        if len(row) != self.columns or self.outside(row).any():
+            raise InputError(f"The action {action!r} is outside the action space, {self}.")
+        return row
+
+
+class Bounded(Actions):
+    def __init__(self, low: Any, high: Any, dtype: str) -> None:
+        self.layout = {"low": low, "high": high, "dtype": dtype}
+        self._bounds = np.array(low, dtype), np.array(high, dtype)
+        self._low, self._high = (torch.tensor(b).flatten().double() for b in self._bounds)
+        self.size = self.columns = len(self._low)
+        self._half = ((self._high - self._low) / 2).float()[:, None]
+        self._middle = ((self._high + self._low) / 2).float()[:, None]
+
+    def __str__(self) -> str:
+        return f"from {self._bounds[0]} to {self._bounds[1]}"
+
+    def random(self, generator: torch.Generator) -> Tensor:
+        unit = 2 * torch.rand(self.size, 1, generator=generator) - 1
+        return (unit * self._half + self._middle)[:, 0]
+
+    def decode(self, plans: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        return plans * self._half + self._middle, carry
+
+    def features(self, rows: Tensor) -> Tensor:
+        return rows
+
+    def for_env(self, row: Tensor) -> Any:
+        low, high = self._bounds
+        # Rounding can land just outside.
+        return row.numpy().astype(low.dtype).reshape(low.shape).clip(low, high)
+
+    def outside(self, rows: Tensor) -> Tensor:
+        slack = 1e-6 * torch.maximum(self._low.abs(), self._high.abs())  # float32's rounding
+        return ~((rows >= self._low - slack) & (rows <= self._high + slack))
+
+
+class Choices(Actions):
+    """A plan gives each choice a share of the steps, and the one most behind its share is taken.
+
+    A smooth plan can then alternate quickly, so planners need no noise of their own for this.
+    """
+
+    columns = 1
+
+    def __init__(self, count: int, start: int) -> None:
+        self.layout, self.size, self._start = {"count": count, "start": start}, count, start
+
+    def __str__(self) -> str:
+        return f"the whole numbers from {self._start} to {self._start + self.size - 1}"
+
+    def random(self, generator: torch.Generator) -> Tensor:
+        return torch.randint(self.size, (1,), generator=generator).float() + self._start
+
+    def decode(self, plans: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        shares = (plans - plans.mean(1, keepdim=True) + 1 / self.size).clamp_min(0)
+        owed, chosen, choices = carry.numpy(), [], np.arange(self.size)[:, None]
+        for share in (shares / shares.sum(1, keepdim=True)).numpy():
+            owed = owed + share
+            chosen.append(owed.argmax(0))
+            # Below a half, so that a full share always wins.
+            owed = (owed - (choices == chosen[-1])).clip(-0.49, 0.49)
+        rows = torch.from_numpy(np.stack(chosen)).float()[:, None] + self._start
+        return rows, torch.from_numpy(owed)
+
+    def features(self, rows: Tensor) -> Tensor:
+        choices = torch.arange(self._start, self._start + self.size, device=rows.device)
+        return (rows == choices[:, None]).to(rows.dtype)
+
+    def for_env(self, row: Tensor) -> Any:
+        return np.int64(row.item())
+
+    def outside(self, rows: Tensor) -> Tensor:
+        return self.features(rows[..., None]).sum(-2) == 0

@@ -1,0 +1,54 @@
+"""A planner from its config keys, and back."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+from proxygp import checks
+from proxygp.control.functions import imported
+from proxygp.control.planners.base import PLANNERS, Planner, Sampling
+from proxygp.errors import InputError
+
+
+def build_planner(keys: Mapping[str, Any]) -> Planner:
+    """`name` chooses a built-in planner, unless `_target_` names a user's own."""
+    options = dict(keys)
+    name, target = options.pop("name", "icem"), options.pop("_target_", None)
+    if target is None:
+        checks.one_of("planner.name", name, PLANNERS)
+    make = PLANNERS[name] if target is None else imported("planner._target_", target)
+    parameters = inspect.signature(make).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    # A user's planner may sit on a built-in config, and takes from it only what it asks for.
+    inherited = {f.name for own in PLANNERS.values() for f in fields(own)} if target else ()
+    for key in [] if takes_any else [key for key in options if key not in parameters]:
+        if key not in inherited:
+            raise InputError(
+                f"There is no setting planner.{key} for {target or name}. To change planner, "
+                "write planner=NAME and not planner.name=NAME."
+            )
+        del options[key]
+    try:
+        return checked_planner(make(**options))
+    except TypeError as error:
+        raise InputError(
+            f"planner._target_={target} could not be made: {error}. Give its arguments as "
+            "+planner.KEY=VALUE."
+        ) from error
+
+
+def checked_planner(planner: Any) -> Planner:
+    if isinstance(planner, type) or not isinstance(planner, Planner):
+        raise InputError(
+            "A planner, or what planner._target_ makes, must be an object with the method "
+            f"policy(actions, generator), not {planner!r}."
+        )
+    return planner
+
+
+def planner_keys(planner: Planner) -> dict[str, Any] | None:
+    """None for a user's own planner, which a file cannot hold."""
+    if isinstance(planner, Sampling) and type(planner).__module__.startswith(f"{__package__}."):
+        return {"name": planner.name, **asdict(planner)}
+    return None

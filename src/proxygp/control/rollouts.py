@@ -1,0 +1,147 @@
+"""Rolls actions out along a posterior's sample paths, or through known dynamics."""
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from proxygp.control.functions import Function
+from proxygp.model.scaling import Scaler
+from proxygp.native.compiler import load_library
+from proxygp.native.function import address, floats
+from proxygp.posteriors import Paths
+from proxygp.runtime import native_threads
+
+_SOURCE = Path(__file__).with_name("rollout.cpp")
+_DOUBT_EVERY = 4  # steps, over which it changes little
+
+
+class Forecast(NamedTuple):
+    states: Tensor  # [horizon + 1, state, trajectories]
+    rewards: Tensor | None = None  # [horizon, trajectories], where they are learned
+    doubt: Tensor | None = None  # likewise: variance over noise, as a mean over the outputs
+
+
+Rollout = Callable[[Tensor], Forecast]
+"""From one state, given the features of the actions, `[horizon, action, trajectories]`."""
+
+
+class PathRollouts:
+    """The trajectories are split into equal runs, and run `p` follows path `p`.
+
+    The gap from that path to rival `p + 1` does two jobs for one more evaluation. The run moves by
+    `stretch` times the gap, which widens the paths' spread, and `precision` times its square is
+    the doubt. Both are `[outputs]`.
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        rivals: Paths,
+        stretch: Tensor,
+        precision: Tensor,
+        scalers: tuple[Scaler, Scaler],
+        angles: Sequence[int],
+    ) -> None:
+        self.paths, self.rivals, self.device = paths, rivals, paths.device
+        (self._x_mean, x_scale), y_scaler = scalers
+        self._widens, self._angles = bool(stretch.any()), list(angles)
+        self._constants = [
+            floats(part).to(self.device)
+            for part in (x_scale, *y_scaler, stretch, precision / len(precision))
+        ]
+        self._indices = torch.tensor(angles, dtype=torch.long).to(self.device)
+        own = paths.compiled()
+        other = own if rivals is paths else rivals.compiled()
+        self._library = load_library(_SOURCE) if own and other else None
+        self._functions = [part for part in (own, other) if part]
+
+    @property
+    def compiled(self) -> bool:
+        return self._library is not None
+
+    def starting_at(self, state: Tensor, far: Tensor, curious: bool) -> Rollout:
+        """Entries that are `far` from zero move about an origin of their own, in float64."""
+        origin, shifts = state * far, bool(far.any())
+        x_mean = self._x_mean - functional.pad(origin, (0, len(self._x_mean) - len(state)))
+        for i in self._angles:
+            origin[i] = math.tau * (origin[i] / math.tau).round()
+            x_mean[i] = self._x_mean[i]
+        together = torch.cat([origin, state - origin, x_mean]).to(self.device)
+        origin, start, x_mean = together.split([len(state), len(state), len(x_mean)])
+        start, x_mean = start.float(), x_mean.float()
+        follow = self._follow_compiled if self.compiled else self._follow_plainly
+
+        def rollout(actions: Tensor) -> Forecast:
+            horizon, _, trajectories = actions.shape
+            states = start.new_empty(horizon + 1, len(start), trajectories)
+            states[0] = start[:, None]
+            rewards, doubt = start.new_empty(2, horizon, trajectories)
+            learned = len(self._constants[-1]) > len(start)
+            forecast = Forecast(states, rewards if learned else None, doubt if curious else None)
+            follow(floats(actions), x_mean, forecast)
+            return forecast._replace(states=states + origin[:, None]) if shifts else forecast
+
+        return rollout
+
+    def _follow_compiled(self, actions: Tensor, x_mean: Tensor, out: Forecast) -> None:
+        assert self._library is not None
+        arrays = x_mean, *self._constants, actions, self._indices, *out
+        horizon, controls, trajectories = actions.shape
+        job = _Job(
+            *(pointer for own in self._functions for pointer in (own.function, own.context)),
+            *(None if array is None else address(array) for array in arrays),
+            *(out.states.shape[1], controls, len(self._angles), horizon, trajectories),
+            *(self.paths.count, self._widens, _DOUBT_EVERY, native_threads()),
+        )
+        self._library.rollout(ctypes.byref(job))
+
+    def _follow_plainly(self, actions: Tensor, x_mean: Tensor, out: Forecast) -> None:
+        x_scale, y_mean, y_scale, stretch, precision = (part[:, None] for part in self._constants)
+        count, (_, size, trajectories) = self.paths.count, out.states.shape
+        for t, action in enumerate(actions):
+            x = (model_inputs(out.states[t], action, self._indices) - x_mean[:, None]) / x_scale
+            runs = functional.pad(x, (0, -trajectories % count)).unflatten(1, (count, -1))
+            runs = runs.transpose(0, 1)
+            y = self.paths(runs).flatten(1)[:, :trajectories]
+            doubts = out.doubt is not None and t % _DOUBT_EVERY == 0
+            if self._widens or doubts:
+                gap = y - self.rivals(runs.roll(1, 0)).roll(-1, 1).flatten(1)[:, :trajectories]
+                y = y + stretch * gap
+                if doubts and out.doubt is not None:
+                    out.doubt[t : t + _DOUBT_EVERY] = (precision * gap.square()).sum(0)
+            y = y * y_scale + y_mean
+            out.states[t + 1] = out.states[t] + y[:size]
+            if out.rewards is not None:
+                out.rewards[t] = y[size]
+
+
+class _Job(ctypes.Structure):
+    _fields_ = (
+        *((f"pointer_{i}", ctypes.c_void_p) for i in range(15)),
+        *((f"size_{i}", ctypes.c_int) for i in range(9)),
+    )
+
+
+def model_inputs(states: Tensor, actions: Tensor, angles: Tensor) -> Tensor:
+    """Points are columns. An angle's sine takes its place, and its cosine follows the actions."""
+    turned = states.index_select(0, angles)
+    return torch.cat([states.index_copy(0, angles, turned.sin()), actions, turned.cos()])
+
+
+def true_rollout(dynamics: Function, start: Tensor) -> Rollout:
+    """In the precision of `start`, given the actions themselves."""
+
+    def rollout(actions: Tensor) -> Forecast:
+        states = start.new_empty(len(actions) + 1, len(start), actions.shape[-1])
+        states[0] = start[:, None]
+        for t, action in enumerate(actions.to(start)):
+            states[t + 1] = dynamics(states[t].mT, action.mT).mT
+        return Forecast(states)
+
+    return rollout

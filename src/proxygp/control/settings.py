@@ -1,0 +1,81 @@
+"""The settings of a task and of an agent. They import nothing heavy, being config schemas too."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from proxygp import checks
+
+LEARNED = "learned"
+
+# Where an agent's model departs from `Settings`. A test holds conf/ to the same values.
+MODEL_DEFAULTS = {
+    "hyperprior_slack": 1.0,
+    "retune": True,
+    "tune_rows": 300,
+    "max_steps": 50,
+    "tolerance": 0.05,
+    "calibrate": False,
+}
+
+
+@dataclass
+class TaskSettings:
+    """Functions are named as `module.function`."""
+
+    id: str
+    reward: str | None = LEARNED
+    shaped_reward: bool = False
+    termination: str | None = None
+    dynamics: str | None = None
+    angles: list[int] = field(default_factory=list)
+    max_steps: int | None = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class LearningSettings:
+    random_episodes: int = 0
+    random_steps: int = 10
+    learn_every: int | None = 5
+    explore: float = 1.0
+    calibrate_online: bool = True
+    angle_features: bool = True
+
+
+@dataclass(kw_only=True)
+class AgentSettings(LearningSettings):
+    """The commands keep these further keys under `planner`."""
+
+    paths: int = 3
+    propagation: str = "sampled"
+
+    def __post_init__(self) -> None:
+        checks.whole_number("random_episodes", self.random_episodes, 0)
+        checks.whole_number("random_steps", self.random_steps, 0)
+        if self.learn_every is not None:
+            checks.whole_number("learn_every", self.learn_every)
+        checks.number("explore", self.explore)
+        checks.flag("calibrate_online", self.calibrate_online)
+        checks.flag("angle_features", self.angle_features)
+        checks.whole_number("planner.paths", self.paths, 1, 256)
+        checks.one_of("planner.propagation", self.propagation, ("sampled", "mean"))
+
+
+@dataclass(kw_only=True)
+class Schedule:
+    """When a run ends, and when it is evaluated."""
+
+    episodes: int = 6
+    max_timesteps: int | None = None
+    stop_at_reward: float | None = None
+    evaluate_every: int | None = None
+    evaluation_episodes: int = 5
+
+    def check(self) -> None:
+        checks.whole_number("episodes", self.episodes)
+        checks.whole_number("evaluation_episodes", self.evaluation_episodes)
+        for name in ("max_timesteps", "evaluate_every"):
+            if getattr(self, name) is not None:
+                checks.whole_number(name, getattr(self, name))
+        if self.stop_at_reward is not None:
+            checks.number("stop_at_reward", self.stop_at_reward, -float("inf"))
