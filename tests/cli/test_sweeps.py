@@ -1,5 +1,7 @@
+import errno
 import json
 import os
+import shlex
 import signal
 import subprocess
 import time
@@ -9,12 +11,18 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from filelock import FileLock
+from omegaconf import OmegaConf
 from PIL import Image
 
+from proxygp import runtime
 from proxygp.cli import resources
 from proxygp.cli.job import Job
 from proxygp.cli.schemas.model import ComputeConfig
+from proxygp.cli.stopping import terminable
+from proxygp.cli.submitit_jobs import local_jobs, time_limit
+from proxygp.errors import RunError
+
+JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
 
 
 def record(directory):
@@ -30,24 +38,42 @@ def sweep(proxygp, *overrides):
         *overrides,
         "hydra.sweep.dir=sweep",
     ]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, process_group=0
+    )
 
 
-@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
-def test_launchers_give_the_rewards_of_single_runs(proxygp, launcher):
-    process = sweep(proxygp, "episodes=3", "seed=0,1", f"hydra/launcher={launcher}")
+def first_to_learn(process):
+    """The directory of the first job to have fitted a model."""
+    while not (found := sorted(Path("sweep").glob("*/prior.json"))):
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.01)
+    return found[0].parent
+
+
+@pytest.mark.parametrize("launcher", [JOBLIB, ["hydra/launcher=submitit_local"]])
+def test_a_sweep_outlives_a_killed_job_and_gives_the_rewards_of_single_runs(proxygp, launcher):
+    process = sweep(proxygp, "episodes=12", "seed=0,1", *launcher)
+    victim = first_to_learn(process)
+    os.kill(record(victim)["process_id"], signal.SIGKILL)
     output = process.communicate()[0]
-    assert process.returncode == 0, output
+    assert process.returncode == 1 and "Traceback" not in output, output
+    assert f"{victim} was killed" in output
+    statuses = {job.name: record(job)["status"] for job in Path("sweep").glob("[01]")}
+    assert statuses == {"0": "finished", "1": "finished", victim.name: "failed"}
+
+    assert output.splitlines()[-1].startswith("  proxygp train"), output
+    advised = shlex.split(output.splitlines()[-1])[1:]
+    proxygp(*(argument for argument in advised if argument not in launcher), into=None)
     for seed in (0, 1):
-        alone = proxygp.train(f"seed={seed}", into=f"alone{seed}")
+        alone = proxygp.train(f"seed={seed}", "episodes=12", into=f"alone{seed}")
         assert proxygp.episodes(f"sweep/{seed}") == proxygp.episodes(alone)
         assert record(f"sweep/{seed}")["origin"]["threads"] == 1
 
 
 def test_a_job_that_submitit_requeues_resumes_by_itself(proxygp):
     process = sweep(proxygp, "episodes=25", "hydra/launcher=submitit_local")
-    while not Path("sweep/0/prior.json").exists() and process.poll() is None:
-        time.sleep(0.01)
+    first_to_learn(process)
     first_row = Path("sweep/0/episodes.csv").read_text().splitlines()[:2]
     (job,) = (path for path in Path("sweep/.submitit").iterdir() if path.name.isdigit())
     os.kill(record("sweep/0")["process_id"], signal.SIGUSR2)  # Slurm's notice of pre-emption
@@ -58,40 +84,92 @@ def test_a_job_that_submitit_requeues_resumes_by_itself(proxygp):
     assert proxygp.episodes("sweep/0") == proxygp.episodes(proxygp.train("episodes=25"))
 
 
-def test_local_submitit_jobs_see_the_gpus_and_stop_with_their_sweep(proxygp, monkeypatch):
+def assert_stopped_cleanly(process):
+    output = process.communicate()[0]
+    assert "Traceback" not in output and "hydra.sweep.dir=" in output.splitlines()[-1], output
+    assert {record(path.parent)["status"] for path in Path("sweep").glob("*/run.json")} == {
+        "stopped"
+    }
+
+
+def test_local_submitit_jobs_see_the_gpus_and_stop_on_ctrl_c(proxygp, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
     Path("spy.py").write_text(
         "import os, pathlib\n"
         "from proxygp.control.cartpole import reward\n"
         "pathlib.Path('gpus').write_text(os.environ['CUDA_VISIBLE_DEVICES'])\n"
     )
-    overrides = ("episodes=100", "device=cpu", "env.reward=spy.reward")
+    overrides = ("episodes=500", "device=cpu", "env.reward=spy.reward", "seed=0,1")
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     process = sweep(proxygp, *overrides, "hydra/launcher=submitit_local")
-    while not Path("sweep/0/prior.json").exists() and process.poll() is None:
-        time.sleep(0.01)
-    process.terminate()
-    assert "hydra.sweep.dir=" in process.communicate()[0].splitlines()[-1]
-    with FileLock("sweep/0/.lock"):
-        assert record("sweep/0")["status"] == "stopped"
+    first_to_learn(process)
+    os.killpg(process.pid, signal.SIGINT)
+    assert_stopped_cleanly(process)
+    assert process.returncode == 130
+    assert len(list(Path("sweep").glob("*/run.json"))) == 1  # the other was waiting for the core
     assert Path("gpus").read_text() == "2,3"
 
 
-def test_parallel_jobs_take_the_gpus_in_turn(monkeypatch, tmp_path):
+def test_joblib_jobs_stop_on_sigterm(proxygp):
+    process = sweep(proxygp, "episodes=500", "seed=0,1,2", *JOBLIB)
+    first_to_learn(process)
+    process.terminate()
+    assert_stopped_cleanly(process)
+    assert process.returncode == 143 and not Path("sweep/2").exists()
+
+
+def test_a_local_jobs_time_runs_from_when_it_has_a_core(tmp_path):
+    launcher = OmegaConf.create({"timeout_min": 0.001})
+    job = Job("train", tmp_path, tmp_path, [], {}, sweep=tmp_path, launcher="LocalLauncher")
+    with local_jobs(launcher), terminable():
+        assert launcher.timeout_min > 365 * 24 * 60  # submitit's own clock
+        time.sleep(0.1)
+        with pytest.raises(RunError, match=r"timeout_min=0\.001"), time_limit(job):
+            time.sleep(30)
+
+
+@pytest.mark.parametrize(("fault", "expected"), [(None, [0, 1, 0]), ("An old driver.", [])])
+def test_parallel_jobs_take_the_working_gpus_in_turn(monkeypatch, tmp_path, fault, expected):
     chosen = []
     monkeypatch.setattr(resources, "cpu_count", lambda: 8)
+    monkeypatch.setattr(runtime, "gpu_fault", lambda name: fault)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
     job = Job("train", tmp_path, tmp_path, [], {}, sweep=tmp_path, launcher="JoblibLauncher")
+    config = ComputeConfig(device="auto", threads=1)
     with ExitStack() as running:
         for _ in range(3):
-            running.enter_context(resources.share_of_machine(job, ComputeConfig("auto", 1)))
-    assert chosen == [0, 1, 0]
+            running.enter_context(resources.share_of_machine(job, config))
+    assert chosen == expected
 
 
-def test_the_slurm_config_composes(proxygp, capsys):
-    proxygp("train", "hydra/launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher", into=None)
-    printed = capsys.readouterr().out
-    assert "SlurmLauncher" in printed and "max_num_timeout: 20" in printed
+@pytest.mark.parametrize(
+    ("launcher", "setting"),
+    [
+        ("slurm", "max_num_timeout: 20"),
+        ("submitit_slurm", "max_num_timeout: 20"),
+        ("submitit_local", "timeout_min: 0"),
+    ],
+)
+def test_no_launcher_gives_up_on_a_long_job(proxygp, capsys, launcher, setting):
+    shown = ("--cfg", "hydra", "-p", "hydra.launcher")
+    proxygp("train", f"hydra/launcher={launcher}", *shown, into=None)
+    assert setting in capsys.readouterr().out.splitlines()
+
+
+@pytest.mark.filterwarnings("ignore:flock not supported")
+def test_a_dead_jobs_lock_marker_is_named(proxygp, monkeypatch):
+    def unsupported(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    run = proxygp.train("episodes=1")
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    (run / ".lock").write_text("4321\nanother-node\n")
+    message = proxygp.refusal(proxygp.resume, run, "episodes=2")
+    assert f"delete {run.absolute() / '.lock'}" in message
+    (run / ".lock").unlink()
+    proxygp.resume(run, "episodes=2")
+    assert record(run)["status"] == "finished"
 
 
 def test_a_repeated_sweep_continues_but_never_replaces_other_runs(proxygp):

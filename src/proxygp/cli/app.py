@@ -18,8 +18,9 @@ from omegaconf.errors import OmegaConfBaseException
 from proxygp.cli import schemas
 from proxygp.cli.arguments import for_hydra
 from proxygp.cli.job import Job
-from proxygp.cli.resources import share_of_machine
-from proxygp.cli.stopping import stop_with_launcher, terminable
+from proxygp.cli.resources import fresh_slots, share_of_machine
+from proxygp.cli.stopping import terminable
+from proxygp.cli.submitit_jobs import local_job, register_defaults, time_limit
 from proxygp.cli.sweeps import launching
 from proxygp.errors import InputError, RunError, SettingError
 from proxygp.reporting.settings import flattened
@@ -28,6 +29,7 @@ from proxygp.settings import CONFIG_KEYS
 
 def run_app(command: str, arguments: Sequence[str]) -> None:
     schemas.register()
+    register_defaults()
 
     def task(config: DictConfig) -> None:
         _run_job(command, config)
@@ -39,6 +41,7 @@ def run_app(command: str, arguments: Sequence[str]) -> None:
         with (
             env_override({"HYDRA_FULL_ERROR": "1"}),
             terminable(),
+            fresh_slots(),
             launching(command, arguments),
         ):
             app()
@@ -57,8 +60,13 @@ def _run_job(command: str, config: DictConfig) -> None:
     job = Job.current(command)
     try:
         settings = _typed(config)
-        stop_with_launcher(job)
-        with terminable(), warnings.catch_warnings(), share_of_machine(job, settings):
+        with (
+            local_job(job),
+            terminable(),
+            warnings.catch_warnings(),
+            share_of_machine(job, settings),
+            time_limit(job),
+        ):
             warnings.showwarning = _show_warning
             importlib.import_module(f"proxygp.cli.{command}").run(settings, job)
     except (InputError, RunError) as error:

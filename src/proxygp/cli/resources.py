@@ -1,23 +1,34 @@
 """Each job's share of the machine's cores and GPUs."""
 
-import json
 import os
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from hydra.core.utils import env_override
 from joblib import cpu_count, effective_n_jobs
 
 from proxygp import checks
 from proxygp.cli.job import Job
 from proxygp.cli.schemas.model import ComputeConfig
 
-LAUNCHER_GPUS = "PROXYGP_LAUNCHER_GPUS"
+_SLOTS = "PROXYGP_SLOTS"
 _LOCAL_LAUNCHERS = ("JoblibLauncher", "LocalLauncher")
 _JOBS_PER_GPU = 4
 _POLL_SECONDS = 0.2
+
+
+@contextmanager
+def fresh_slots() -> Iterator[None]:
+    """Where this command's jobs queue. A sweep's directory may lack locks, or hold dead ones."""
+    with (
+        tempfile.TemporaryDirectory(prefix="proxygp-", ignore_cleanup_errors=True) as directory,
+        env_override({_SLOTS: directory}),
+    ):
+        yield
 
 
 @contextmanager
@@ -30,30 +41,26 @@ def share_of_machine(job: Job, config: object) -> Iterator[None]:
         checks.whole_number("threads", config.threads, 1, 1024)
     cores = cpu_count()
     threads = config.threads or _default_threads(job, cores)
-    slots = job.sweep / ".slots" if job.sweep and job.launcher in _LOCAL_LAUNCHERS else None
-    if job.launcher == "LocalLauncher":
-        _restore_gpus()
+    slots = None
+    if job.sweep and job.launcher in _LOCAL_LAUNCHERS:
+        slots = Path(os.environ.get(_SLOTS) or job.sweep / ".slots")
     with ExitStack() as stack:
         if slots:
             stack.enter_context(_free_slot(slots / "cores", max(1, cores // threads)))
 
         import torch
 
+        from proxygp.runtime import gpu_fault
+
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
         if slots and config.device in ("auto", "cuda") and (gpus := torch.cuda.device_count()):
-            slot = stack.enter_context(_free_slot(slots / "gpus", gpus * _JOBS_PER_GPU))
-            torch.cuda.set_device(slot % gpus)
+            with ExitStack() as turn:
+                gpu = turn.enter_context(_free_slot(slots / "gpus", gpus * _JOBS_PER_GPU)) % gpus
+                if gpu_fault(f"cuda:{gpu}") is None:  # else `resolve_device` will say what is wrong
+                    torch.cuda.set_device(gpu)
+                    stack.push(turn.pop_all())
         yield
-
-
-def _restore_gpus() -> None:
-    """Submitit's local launcher hides the GPUs, or gives every job the same ones."""
-    visible = json.loads(os.environ[LAUNCHER_GPUS])
-    if visible is None:
-        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-    else:
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible
 
 
 def _default_threads(job: Job, cores: int) -> int:

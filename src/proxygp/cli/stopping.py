@@ -5,17 +5,17 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from filelock import FileLock
+import psutil
 
 from proxygp.cli.job import Job
 from proxygp.errors import RunError, Terminated
 
-LAUNCHER_LOCK = ".launcher"
-_POLL_SECONDS = 0.5
+POLL_SECONDS = 0.2
 
 
 @contextmanager
@@ -27,7 +27,8 @@ def terminable() -> Iterator[None]:
         return
 
     def terminate(*details: Any) -> None:
-        raise Terminated
+        if not _already_stopping():  # a second signal must not cut the clearing up short
+            raise Terminated
 
     signal.signal(signal.SIGTERM, terminate)
     try:
@@ -36,18 +37,67 @@ def terminable() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def stop_with_launcher(job: Job) -> None:
-    """Submitit's local jobs would outlive a stopped sweep, and keep their directories locked."""
-    if job.sweep is None or job.launcher != "LocalLauncher":
-        return
-    launcher = FileLock(job.sweep / LAUNCHER_LOCK)
+def _already_stopping() -> bool:
+    error = sys.exception()
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
+def alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def stop_with(launcher: int) -> None:
+    """Stop this process once that one has gone, or it would keep its directory locked."""
 
     def watch() -> None:
-        with launcher.acquire(poll_interval=_POLL_SECONDS):  # free once the launcher has gone
-            os.kill(os.getpid(), signal.SIGINT)
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(launcher)
+            while alive(process):
+                time.sleep(POLL_SECONDS)
+        while True:
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(POLL_SECONDS)
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # background shells ignore it
     threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def shielded_children() -> Iterator[None]:
+    """Keep Ctrl-C from the processes that this thread starts, which would print tracebacks.
+
+    They inherit the thread's signal mask. This process still gets the signal, and stops them.
+    """
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    over = threading.Event()
+    threading.Thread(target=over.wait, daemon=True).start()  # takes the signal meanwhile
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        over.set()
+
+
+def stop_processes(processes: Callable[[], list[psutil.Process]]) -> None:
+    """Send SIGTERM until `processes` lists none. A further Ctrl-C kills them instead."""
+    try:
+        while running := processes():
+            for process in running:
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
+            time.sleep(POLL_SECONDS)
+    except KeyboardInterrupt:
+        for parent in processes():
+            with suppress(psutil.NoSuchProcess):
+                for process in (*parent.children(recursive=True), parent):
+                    process.kill()
+        raise
 
 
 @contextmanager

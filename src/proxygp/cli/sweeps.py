@@ -1,42 +1,50 @@
 """What happens in the process that launches a multirun."""
 
-import json
 import math
-import os
-import shutil
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
-from filelock import FileLock
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.utils import env_override
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from proxygp.cli.resources import LAUNCHER_GPUS
-from proxygp.cli.stopping import LAUNCHER_LOCK, advise
-from proxygp.reporting.sweep_record import read_sweep, write_sweep
+from proxygp.cli.stopping import advise
+from proxygp.cli.submitit_jobs import local_jobs, slurm_jobs
+from proxygp.cli.workers import LostJobError, killed_message, separate_joblib_workers
+from proxygp.errors import RunError
+from proxygp.reporting.sweep_record import mark_killed, read_sweep, write_sweep
 
 
 @contextmanager
 def launching(command: str, arguments: Sequence[str]) -> Iterator[None]:
-    """Tell local jobs about this process, and if it is stopped, tell the user how to go on."""
+    """If a sweep is stopped or loses a job, set the records right and say how to go on."""
     SweepWatcher.command, SweepWatcher.directory = command, None
-    gpus = json.dumps(os.environ.get("CUDA_VISIBLE_DEVICES"))
     try:
-        with env_override({LAUNCHER_GPUS: gpus}), SweepWatcher.locks:
+        with SweepWatcher.supervision:
             yield
-    except KeyboardInterrupt:
-        if command == "train" and SweepWatcher.directory is not None:
-            if SweepWatcher.on_slurm:
-                print("\nJobs that Slurm already has go on; scancel ends them.", file=sys.stderr)
-            others = [a for a in arguments if not a.startswith("hydra.sweep.dir=")]
-            advise(command, [*others, f"hydra.sweep.dir={SweepWatcher.directory}"])
-        raise
+    except (KeyboardInterrupt, Exception) as error:
+        if (directory := SweepWatcher.directory) is None:
+            raise
+        killed = mark_killed(directory)
+        again = [a for a in arguments if not a.startswith("hydra.sweep.dir=")]
+        again.append(f"hydra.sweep.dir={directory}")
+        if isinstance(error, KeyboardInterrupt):
+            if command == "train":
+                advise(command, again)
+            raise
+        if not killed and not isinstance(error, LostJobError):
+            raise
+        news = killed_message(killed) if killed else str(error)
+        advice = "Run that job again, in a new directory."
+        if command == "train":
+            line = f"proxygp {command} {shlex.join(again)}"
+            advice = f"To continue from the last finished episode:\n  {line}"
+        raise RunError(f"{news} The other jobs were not affected. {advice}") from error
 
 
 class SweepWatcher(Callback):
@@ -44,14 +52,17 @@ class SweepWatcher(Callback):
 
     command: ClassVar[str]
     directory: ClassVar[Path | None]
-    on_slurm: ClassVar[bool]
-    locks: ClassVar[ExitStack] = ExitStack()
+    supervision: ClassVar[ExitStack] = ExitStack()
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         SweepWatcher.directory = directory = Path(config.hydra.sweep.dir).absolute()
-        SweepWatcher.on_slurm = config.hydra.launcher._target_.endswith("SlurmLauncher")
-        if SweepWatcher.on_slurm and not shutil.which("srun"):
-            sys.exit("Error: hydra/launcher needs Slurm, and srun is not here. Try submitit_local.")
+        match config.hydra.launcher._target_.rpartition(".")[2]:
+            case "JoblibLauncher":
+                self.supervision.enter_context(separate_joblib_workers())
+            case "LocalLauncher":
+                self.supervision.enter_context(local_jobs(config.hydra.launcher))
+            case "SlurmLauncher":
+                self.supervision.enter_context(slurm_jobs())
         parser = OverridesParser.create(GlobalHydra.instance().config_loader())
         overrides = parser.parse_overrides(list(config.hydra.overrides.task))
         swept = [override for override in overrides if override.is_discrete_sweep()]
@@ -68,5 +79,3 @@ class SweepWatcher(Callback):
             )
         fixed = [o.key_or_group for o in overrides if not o.is_sweep_override()]
         write_sweep(directory, self.command, axes, fixed, math.prod(map(len, values.values())))
-        if config.hydra.launcher._target_.endswith("LocalLauncher"):
-            self.locks.enter_context(FileLock(directory / LAUNCHER_LOCK))

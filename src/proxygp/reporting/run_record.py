@@ -45,12 +45,13 @@ def recorded(directory: Path, origin: dict[str, Any]) -> Iterator[RunRecord]:
         earlier = read_record(directory, origin["command"])
         resumed = [*earlier.get("resumed", ()), content]
         content = {key: earlier[key] for key in content} | {"resumed": resumed}
-    record = RunRecord(directory, content | {"process_id": os.getpid(), "origin": origin})
+    process = {"host": platform.node(), "process_id": os.getpid()}
+    record = RunRecord(directory, content | process | {"origin": origin})
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(directory / ".lock", blocking=False))
         except Timeout:
-            raise InputError(f"Another process is still running in {directory}.") from None
+            raise InputError(_locked_message(directory)) from None
         except (NotImplementedError, OSError):
             pass  # some cluster file systems have no locks
         record.set_status("running")
@@ -72,6 +73,18 @@ def read_record(directory: Path, command: str) -> dict[str, Any]:
     if not isinstance(origin, dict) or origin.get("command") != command:
         raise InputError(f"{directory} does not hold a run of `proxygp {command}`.")
     return record
+
+
+def _locked_message(directory: Path) -> str:
+    """Without `flock`, the lock is a marker file, which outlives a killed process."""
+    holder = "A process"
+    with suppress(InputError, KeyError):
+        record = read_json(directory / "run.json", "run record")
+        holder = f"Process {record['process_id']} on {record['host']}"
+    return (
+        f"{holder} has locked {directory}. If it is still running, wait for it or stop it. If it "
+        f"has died, delete {directory / '.lock'} and try again."
+    )
 
 
 def _environment(device_name: str) -> dict[str, Any]:

@@ -1,8 +1,13 @@
 """`sweep.json`: what a multirun set out to do, so that jobs which never ran can be missed."""
 
+import platform
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from proxygp.errors import InputError, RunError
 from proxygp.storage import read_json, write_json
 
 _NAME = "sweep.json"
@@ -32,3 +37,19 @@ def absent_jobs(root: Path) -> list[str]:
             which += f" ({', '.join(str(n) for n in range(sweep['jobs']) if str(n) not in runs)})"
         notes.append(f"Refused or never started: {which} in {directory}")
     return notes
+
+
+def mark_killed(root: Path) -> list[Path]:
+    """Correct the runs under `root` that say `running`, though their process here has gone."""
+    killed = []
+    for path in sorted(root.rglob("run.json")):
+        with suppress(InputError, RunError):
+            record = read_json(path, "run record")
+            if (
+                record.get("status") == "running"
+                and record.get("host") == platform.node()
+                and not psutil.pid_exists(record["process_id"])
+            ):
+                killed.append(path.parent)
+                write_json(path, record | {"status": "failed", "error": "Its process was killed."})
+    return killed
