@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from proxygp import checks
@@ -13,13 +14,10 @@ from proxygp.errors import InputError
 from proxygp.estimators import arrays
 from proxygp.estimators.base import Array, Batch, Estimator
 from proxygp.likelihoods.base import Distribution, log_density
+from proxygp.model.proxy_view import PROXY_ROWS, proxy_moments  # noqa: F401
 from proxygp.model.tuning import refuse_reordering
-from proxygp.proxy.gp import ProxyGP
-from proxygp.rows import sample_rows
 from proxygp.runtime import standard_defaults
 from proxygp.settings import AUTO, described
-
-PROXY_ROWS = 2000
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
@@ -83,17 +81,13 @@ After fitting, `prior_` holds what `prior.json` would, and `likelihood_` each ta
     @standard_defaults()
     def predict_proxy(self, X: Any) -> tuple[Array, Array]:
         """The proxy GP's mean and standard deviation, given at most 2000 of the rows."""
-        x, model = self.inputs(X), self.model_
-        rows = model.scaled_rows()
-        rows = rows.take(sample_rows(rows.size, PROXY_ROWS, model.settings.seed))
-        scaled, distributions = model.x_scaler.apply(x), []
-        for i, (prior, own) in enumerate(zip(model.priors(), model.likelihoods, strict=True)):
-            gp = ProxyGP(
-                model.posterior.architecture, prior, rows.x, rows.y[:, i], rows.weights[:, i]
-            )
-            moments = model.y_scaler.column(i).undo_moments(gp.moments(scaled))
-            distributions.append(own.distribution(own.uncalibrated().calibrated(scaled, moments)))
-        return self._mean_and_std(distributions)
+        return self._mean_and_std(self.proxy_distributions(X))
+
+    @standard_defaults()
+    def proxy_distributions(self, X: Any) -> list[Distribution]:
+        check_is_fitted(self)
+        _, moments = self.moments(X, of=proxy_moments(self.model_))
+        return self.model_.distributions(moments)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"flat_target": self._flat_target}

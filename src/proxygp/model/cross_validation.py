@@ -42,7 +42,10 @@ def cross_validate(
         held_out = posterior.held_out(rows, priors, folds)
         candidates.append(priors)
         costs.append([_cost(y, held_out.output(i), settings) for i, y in enumerate(rows.y.mT)])
-    best = torch.tensor(costs).nan_to_num(torch.inf).argmin(0)
+    table = torch.tensor(costs).nan_to_num(torch.inf)
+    if settings.shared:  # one trunk has one set of hidden variances
+        table = table.sum(1, keepdim=True).expand_as(table)
+    best = table.argmin(0)
     return [candidates[index][output] for output, index in enumerate(best.tolist())]
 
 

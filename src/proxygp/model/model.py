@@ -76,11 +76,12 @@ class Model:
         weights: Tensor | None = None,
         groups: Tensor | None = None,
         retune: bool | None = None,
+        rescale: bool = False,
     ) -> None:
         """Add `[rows, inputs]` and `[rows, targets]`, and condition on all rows so far.
 
         The first call chooses the likelihood and the prior. Later ones do so if `retune` or, by
-        default, the settings say so.
+        default, the settings say so. `rescale` fits the scaling again, and keeps the prior.
         """
         kinds = [self._kinds(i, torch.cat([self.y, y])[:, i]) for i in range(len(self.targets))]
         self._append(x, y, weights, groups)
@@ -88,12 +89,13 @@ class Model:
             retune = self.settings.retune and len(self.x) >= _RETUNE_GROWTH * self.tuning.rows
         # New targets, such as a first negative one, can rule out what `auto` chose.
         ruled_out = any(type(own) not in k for own, k in zip(self.likelihoods, kinds, strict=False))
-        tunes = self.tuning is None or bool(retune) or ruled_out
+        tunes = self.tuning is None or bool(retune) or ruled_out or rescale
+        given = self._given if self.tuning is None else self.tuning if rescale else None
         steps: dict[str, Callable[[], None]] = {"Weighing rows": self._reweigh}
         if tunes:
             steps = {
                 "Choosing the likelihood": lambda: self._choose_likelihoods(kinds),
-                "Tuning the prior": self._tune,
+                "Tuning the prior": lambda: self._tune(given),
             }
         steps["Conditioning"] = lambda: self._condition(kinds)
         seconds = []
@@ -260,9 +262,8 @@ class Model:
             trusts.append(reweigh(own, rows.output(i), self.trust[:, i], twin, self.settings))
         self.trust = torch.stack(trusts, 1)
 
-    def _tune(self) -> None:
+    def _tune(self, given: Tuning | None) -> None:
         settings, rows = self._posterior_settings(), self._independent_rows()
-        given = self._given if self.tuning is None else None
         columns = Columns(self.inputs, self.targets, self.x_scaler.scale)
         whole = torch.ones_like(self.repeat_correlation)
         means = repeats.averaged(repeats.discounted(rows, self._repeats, whole), self._repeats)
@@ -301,7 +302,7 @@ class Model:
         moments = moments._replace(noise=moments.noise / held.weights)
         # Rows that tuning never saw are not flattered by it.
         doubt = 1 + (self.optimism - 1) * self.tuning.rows / rows.size
-        doubt *= small_samples.estimation_factor(len(held.groups.unique()))
+        doubt *= small_samples.estimation_factor(len(held.groups.unique()), len(self.inputs))
         for i, own in enumerate(self.likelihoods):
             alike = [kind for kind in kinds[i] if kind.latent is own.latent]
             best = best_likelihood(alike, held.x, held.y[:, i], moments.output(i))

@@ -13,7 +13,7 @@ from proxygp.proxy.gp import ProxyGP
 from proxygp.rows import Rows
 from proxygp.settings import Settings
 
-_FEW_ROWS = range(4, 31)
+_FEW_ROWS = range(4, 61)
 
 
 def optimism(rows: Rows, tuning: Tuning, settings: Settings, columns: Columns) -> Tensor:
@@ -36,6 +36,7 @@ def optimism(rows: Rows, tuning: Tuning, settings: Settings, columns: Columns) -
     return (errors[0] / errors[1]).nan_to_num(1, 1).clamp_min(1)
 
 
-def estimation_factor(residuals: int) -> float:
+def estimation_factor(residuals: int, inputs: int) -> float:
     """A variance that comes from few residuals needs Student's 95% interval, not the normal one."""
-    return float(stats.t.ppf(0.975, max(2, residuals - 1)) / stats.norm.ppf(0.975)) ** 2
+    degrees = max(2, residuals - inputs - 2, residuals / 2)  # each tuned length costs about one
+    return float(stats.t.ppf(0.975, degrees) / stats.norm.ppf(0.975)) ** 2
