@@ -8,7 +8,7 @@ from proxygp.posteriors.anchored.curvature import NEGLECTED_SHARE, inverse_curva
 from proxygp.posteriors.anchored.descent import CompiledDescent, PlainDescent, descent
 from proxygp.posteriors.anchored.lbfgs import BatchedLBFGS
 from proxygp.posteriors.anchored.loss import Loss
-from proxygp.posteriors.anchored.training import train
+from proxygp.posteriors.anchored.training import train_on_all_rows
 from proxygp.posteriors.networks import Networks
 from proxygp.priors.architecture import Architecture
 from proxygp.priors.units import UNITS, Unit
@@ -79,7 +79,7 @@ def test_linear_members_match_bayesian_linear_regression(monkeypatch, perturbed,
     targets = torch.tensor(y + perturbed * rng.normal(0, noise**0.5, (members, 12)))
     expression = "cosines(output_variance=2)"
     loss = build(expression, torch.tensor(x), targets, members, width, noise, device)
-    weights, _ = train(loss, loss.anchors, max_steps=200, tolerance=1e-7)
+    weights, _ = train_on_all_rows(loss, loss.anchors, Settings(max_steps=200, tolerance=1e-7))
 
     probe = np.array([[0.0], [0.5], [2.5]])
     features, at = np.cos(x * np.arange(width)), np.cos(probe * np.arange(width))
@@ -150,7 +150,9 @@ def test_compiled_training_does_not_depend_on_the_threads():
     loss = loss._replace(trust=1000 * loss.trust)
     for threads in (2, 1):
         torch.set_num_threads(threads)
-        results.append(train(loss, loss.anchors, max_steps=60, tolerance=0)[0])
+        results.append(
+            train_on_all_rows(loss, loss.anchors, Settings(max_steps=60, tolerance=0))[0]
+        )
     assert torch.equal(*results)
 
 
@@ -172,8 +174,8 @@ def test_lbfgs_solves_problems_of_unequal_difficulty_together():
 def test_training_stops_once_converged_and_resumes_warm(device):
     x = torch.linspace(-2, 2, 30)[:, None]
     loss = build("erf", x, x[:, 0].sin(), device=device)
-    weights, cold = train(loss, loss.anchors, max_steps=5000, tolerance=1e-4)
-    weights, warm = train(loss, weights, max_steps=5000, tolerance=1e-4)
+    weights, cold = train_on_all_rows(loss, loss.anchors, Settings(max_steps=5000, tolerance=1e-4))
+    weights, warm = train_on_all_rows(loss, weights, Settings(max_steps=5000, tolerance=1e-4))
     assert warm == 50 < cold < 5000
     assert (predicted(loss, weights, x) - x[:, 0].sin()).abs().max() < 0.25
 

@@ -74,13 +74,15 @@ def test_compiled_paths_match_plain_ones(expression, heads, outputs, rows, sprea
         torch.testing.assert_close(paths(x), paths(x.double()).float(), atol=3e-4, rtol=1e-4)
 
 
-def test_a_subclass_never_gets_its_parents_compiled_activation(monkeypatch):
+def test_a_subclass_never_gets_its_parents_compiled_activation(request):
     class Erf(UNITS["erf"]):
+        name = "step"
+
         def activation(self, z):
             return z.sign()
 
-    monkeypatch.setitem(UNITS, "erf", Erf)
-    networks, whitened = build("relu + erf", 1)
+    request.addfinalizer(lambda: UNITS.pop("step"))
+    networks, whitened = build("relu + step", 1)
     assert NetworkPaths(networks, whitened).compiled() is None
 
 

@@ -23,7 +23,6 @@ struct alignas(sizeof(Vec)) State {
 };
 constexpr long STATE_BLOCKS = (sizeof(State) + sizeof(Block) - 1) / sizeof(Block);
 
-extern "C" int block_size() { return PANEL; }
 extern "C" int state_blocks(int blocks) { return STATE_BLOCKS + (1 + 2 * HISTORY) * blocks; }
 
 class Descent {

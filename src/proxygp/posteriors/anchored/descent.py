@@ -5,14 +5,13 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from proxygp.native.compiler import load_library
-from proxygp.native.function import address
+from proxygp.native.function import address, fields, padded
 from proxygp.posteriors.anchored import curvature
 from proxygp.posteriors.anchored.lbfgs import BatchedLBFGS
 from proxygp.posteriors.anchored.loss import Loss
-from proxygp.posteriors.networks.compiled import Description, integers
+from proxygp.posteriors.networks.compiled import Description
 from proxygp.runtime import native_threads
 
 _SOURCE = Path(__file__).with_name("descent.cpp")
@@ -55,9 +54,9 @@ class PlainDescent:
 class _Job(ctypes.Structure):
     _fields_ = (
         ("network", Description),
-        *integers("scales anchors x y trust weights states costs stiff", ctypes.c_void_p),
-        *integers("networks members rows threads", ctypes.c_long),
-        *integers("neglected_share rounding_share", ctypes.c_double),
+        *fields("scales anchors x y trust weights states costs stiff", ctypes.c_void_p),
+        *fields("networks members rows threads", ctypes.c_long),
+        *fields("neglected_share rounding_share", ctypes.c_double),
     )
 
 
@@ -67,19 +66,15 @@ class CompiledDescent:
     def __init__(self, library: ctypes.CDLL, loss: Loss, start: Tensor, stiff: Tensor) -> None:
         outputs, members, self._size = start.shape
         block = library.block_size()
-
-        def padded(array: Tensor) -> Tensor:
-            return functional.pad(array.float(), (0, -array.shape[-1] % block)).contiguous().clone()
-
-        self._library, self._loss, self._weights = library, loss, padded(start)
+        self._library, self._loss, self._weights = library, loss, padded(start, block)
         self._costs = torch.empty(outputs * members, dtype=torch.float64)
         state = library.state_blocks(self._weights.shape[-1] // block) * block
         self._arrays = (
-            padded(loss.networks.scales),
-            padded(loss.anchors),
-            padded(loss.x.mT).unflatten(-1, (-1, block)).transpose(0, 1).contiguous(),
-            padded(loss.y),
-            padded(loss.trust),
+            padded(loss.networks.scales, block),
+            padded(loss.anchors, block),
+            padded(loss.x.mT, block).unflatten(-1, (-1, block)).transpose(0, 1).contiguous(),
+            padded(loss.y, block),
+            padded(loss.trust, block),
             self._weights,
             torch.empty(outputs * members, state, dtype=torch.float32),
             self._costs,

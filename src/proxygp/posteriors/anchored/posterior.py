@@ -7,9 +7,9 @@ from torch import Tensor
 
 from proxygp.posteriors.anchored.lbfgs import HISTORY
 from proxygp.posteriors.anchored.loss import Loss
-from proxygp.posteriors.anchored.training import train
-from proxygp.posteriors.networks import Networks
-from proxygp.posteriors.networks.ensemble import Ensemble
+from proxygp.posteriors.anchored.training import train_on_all_rows, train_on_minibatches
+from proxygp.posteriors.networks import Networks, minibatch
+from proxygp.posteriors.networks.ensemble import Ensemble, Layout
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.rows import Rows
@@ -17,12 +17,17 @@ from proxygp.settings import Settings
 
 
 class Anchored(Ensemble):
+    """Each member is drawn towards its own draw from the prior."""
+
     name = "anchored"
 
     def __init__(self, settings: Settings, architecture: Architecture, outputs: int) -> None:
-        super().__init__(
-            settings, architecture, outputs, groups=outputs, heads=1, copies=2 * HISTORY + 10
-        )
+        if settings.shared:
+            layout = Layout(architecture, groups=1, heads=outputs, copies=minibatch.COPIES)
+        else:
+            layout = Layout(architecture, groups=outputs, heads=1, copies=2 * HISTORY + 10)
+        super().__init__(settings, architecture, outputs, layout)
+        self._minimise = train_on_minibatches if settings.shared else train_on_all_rows
 
     def _head_priors(self, priors: Sequence[Prior]) -> Sequence[Prior]:
         return priors
@@ -33,8 +38,8 @@ class Anchored(Ensemble):
         anchors = self.anchors.repeat(1, len(seen) // self.settings.members, 1).to(start)
         trust = (rows.weights.mT / _noises(priors)).to(start)[:, None] * seen.to(start.device)
         y = rows.y.mT[:, None].to(start).expand_as(trust)
-        loss, settings = Loss(networks, anchors, rows.x.to(start), y, trust), self.settings
-        return train(loss, start, max_steps=settings.max_steps, tolerance=settings.tolerance)
+        loss = Loss(networks, anchors, rows.x.to(start), y, trust)
+        return self._minimise(loss, start, self.settings)
 
     def _noise(self, heads: Tensor, priors: Sequence[Prior]) -> Tensor:
         return _noises(priors).expand(-1, heads.shape[-1])

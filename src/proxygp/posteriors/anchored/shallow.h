@@ -2,8 +2,6 @@
 #pragma once
 #include "../networks/layers.h"
 
-constexpr int PANEL = TILE * LANES;  // the points in a block
-
 class Shallow {
     // Where a factor's weights and its term's output layer start, and its state at the last block.
     struct Part {

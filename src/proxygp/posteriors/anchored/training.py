@@ -1,24 +1,37 @@
-"""Fit an ensemble to convergence, by L-BFGS with a Gauss–Newton preconditioner where it pays."""
+"""The two ways to minimise the anchored loss. Each gives the weights and the steps taken."""
+
+from collections import deque
 
 import torch
 from torch import Tensor
 
 from proxygp.posteriors.anchored.descent import descent
 from proxygp.posteriors.anchored.loss import Loss
+from proxygp.posteriors.networks import minibatch
+from proxygp.posteriors.networks.adam import Problem
+from proxygp.settings import Settings
 
 ROUND = 50
 _CURVATURE_ROWS = 400
 _STIFFNESS = 5e4
+_CHEAP_SIZE = 600
 _MAX_SIZE = 1500
 _MAX_ENTRIES = 2e6
 
 
-def train(loss: Loss, start: Tensor, *, max_steps: int, tolerance: float) -> tuple[Tensor, int]:
-    """The weights, which are NaN where the loss overflows, and the number of steps taken.
+def train_on_minibatches(loss: Loss, start: Tensor, settings: Settings) -> tuple[Tensor, int]:
+    """By Adam, for a trunk that all outputs share."""
+    problem = Problem(loss.networks, loss.x, loss.y[:, 0], loss.trust, loss.anchors)
+    rounds = minibatch.train(problem, start, steps=settings.max_steps, seed=settings.seed)
+    return deque(rounds, maxlen=1)[0], settings.max_steps
 
-    Stops when a round of steps lowers the losses, on average, by less than the fraction
-    `tolerance`.
+
+def train_on_all_rows(loss: Loss, start: Tensor, settings: Settings) -> tuple[Tensor, int]:
+    """By L-BFGS, with a Gauss–Newton preconditioner where it pays.
+
+    Stops when a round of steps lowers the losses, on average, by less than the tolerance.
     """
+    max_steps, tolerance = settings.max_steps, settings.tolerance
     optimiser, steps = descent(loss, start, _is_stiff(loss)), 0
     while steps < max_steps:
         generator = torch.Generator().manual_seed(steps // ROUND)
@@ -38,4 +51,5 @@ def _is_stiff(loss: Loss) -> Tensor:
     # A sample of the rows tells too little about the curvature of a large network.
     pays = size <= _MAX_SIZE or (rows <= _CURVATURE_ROWS and rows * size <= _MAX_ENTRIES)
     signal_to_noise = torch.linalg.vecdot(loss.y.square(), loss.trust).amax(1)
-    return (signal_to_noise > _STIFFNESS) & pays
+    # A preconditioned step costs more, against a plain one, the larger the network.
+    return (signal_to_noise > _STIFFNESS * max(1, size / _CHEAP_SIZE) ** 2) & pays

@@ -75,7 +75,7 @@ class Networks:
         return result
 
     def jacobians(self, x: Tensor, whitened: Tensor) -> Iterator[Tensor]:
-        """Each head's slope in the whitened weights at the rows `x`: `[groups, members, rows, size]`."""
+        """Each head's slopes in the whitened weights, `[groups, members, rows, size]`."""
         members, rows = whitened.shape[1], len(x)
         # With a copy of each network for every row, one backward pass separates the rows.
         with torch.enable_grad():

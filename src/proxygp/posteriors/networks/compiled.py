@@ -3,6 +3,7 @@
 import ctypes
 from typing import Any
 
+from proxygp.native.function import fields
 from proxygp.priors.architecture import Architecture
 from proxygp.priors.units import Unit
 
@@ -12,13 +13,9 @@ _COSINE = _ACTIVATIONS["Cosine"]
 _OUR_UNITS = Unit.__module__.rpartition(".")[0] + "."
 
 
-def integers(names: str, kind: Any = ctypes.c_int) -> list[tuple[str, Any]]:
-    return [(name, kind) for name in names.split()]
-
-
 class _Factor(ctypes.Structure):
     _fields_ = (
-        *integers("activation depth residual has_bias normals ends_term inputs"),
+        *fields("activation depth residual has_bias normals ends_term inputs"),
         ("slope", ctypes.c_float),
         ("dims", ctypes.POINTER(ctypes.c_int)),
     )
@@ -29,7 +26,7 @@ class Description(ctypes.Structure):
 
     _fields_ = (
         ("factors", ctypes.POINTER(_Factor)),
-        *integers("factor_count inputs width heads has_bias size"),
+        *fields("factor_count inputs width heads has_bias size"),
     )
 
     @property

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,6 +25,15 @@ from proxygp.settings import Settings
 _GPU_WEIGHTS = 10**5
 
 
+class Layout(NamedTuple):
+    """A member is `groups` networks, each with `heads` outputs."""
+
+    architecture: Architecture
+    groups: int
+    heads: int
+    copies: int  # the numbers that training keeps for each weight
+
+
 class Ensemble(Posterior):
     """Weights are whitened, `[groups, members, size]`, and start from `anchors`."""
 
@@ -32,23 +41,15 @@ class Ensemble(Posterior):
     _linearised: Linearised | None
 
     def __init__(
-        self,
-        settings: Settings,
-        architecture: Architecture,
-        outputs: int,
-        *,
-        groups: int,
-        heads: int,
-        copies: int,
+        self, settings: Settings, architecture: Architecture, outputs: int, layout: Layout
     ) -> None:
-        """Training keeps `copies` numbers for each weight."""
         super().__init__(settings, architecture, outputs)
-        self._heads, self._copies = heads, copies
-        self._size = network_size(architecture, settings.width, heads)
-        shape = groups, settings.members, self._size
-        self._groups, small = groups, torch.Size(shape).numel() < _GPU_WEIGHTS
+        self.layout = layout
+        self._size = network_size(layout.architecture, settings.width, layout.heads)
+        shape = torch.Size([layout.groups, settings.members, self._size])
         compiles = settings.compiled and can_compile(architecture)
-        self.device = resolve_device(settings.device, cpu_is_faster=small and compiles)
+        cpu_is_faster = compiles and shape.numel() < _GPU_WEIGHTS
+        self.device = resolve_device(settings.device, cpu_is_faster=cpu_is_faster)
         self._require_memory(settings.members, rows=0)
         generator = stream(settings.seed, "anchors")
         self.anchors = torch.randn(shape, generator=generator, dtype=torch.float32)
@@ -127,11 +128,11 @@ class Ensemble(Posterior):
 
     def _networks(self, priors: Sequence[Prior]) -> Networks:
         return Networks(
-            self.architecture,
+            self.layout.architecture,
             self.settings.width,
             self._head_priors(priors),
             self.device,
-            heads=self._heads,
+            heads=self.layout.heads,
             compiled=self.settings.compiled,
         )
 
@@ -148,8 +149,9 @@ class Ensemble(Posterior):
         return weights.cpu(), steps
 
     def _require_memory(self, members: int, rows: int) -> None:
-        numbers = members * (self._groups * self._size * self._copies + 6 * self.outputs * rows)
-        work = f"Training {self._groups * members:,} networks of {self._size:,} weights"
+        _, groups, _, copies = self.layout
+        numbers = members * (groups * self._size * copies + 6 * self.outputs * rows)
+        work = f"Training {groups * members:,} networks of {self._size:,} weights"
         fix = "Lower the width, the depth or the members."
         require_memory(4 * numbers, work + (f" on {rows:,} rows" if rows else ""), fix, self.device)
 

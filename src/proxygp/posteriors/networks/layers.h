@@ -2,6 +2,10 @@
 #pragma once
 #include "maths.h"
 
+constexpr int PANEL = TILE * LANES;  // the points in a block
+extern "C" int block_size() { return PANEL; }
+extern "C" int lanes() { return LANES; }
+
 enum Activation { ERF, RECTIFIED, COSINE, TANH, SILU };
 
 // One unit of a term. Each of its layers has W[width][columns], then either b[width], or Matérn's

@@ -70,20 +70,20 @@ extern "C" void evaluate(const void* context, int path, const Block* x, Block* o
 extern "C" void evaluate_rows(const Paths* paths, const float* x, long stride, long rows, float* out,
                               int threads) {
     const int inputs = paths->network.inputs, outputs = paths->groups * paths->outputs;
-    const long blocks = (rows + TILE * LANES - 1) / (TILE * LANES), count = paths->count;
+    const long blocks = (rows + PANEL - 1) / PANEL, count = paths->count;
 #pragma omp parallel for num_threads(threads) schedule(static)
     for (long task = 0; task < count * blocks; task++) {
         static thread_local Blocks memory;
         Block *points = memory.get(inputs + outputs), *values = points + inputs;
-        const long path = task / blocks, first = task % blocks * TILE * LANES;
+        const long path = task / blocks, first = task % blocks * PANEL;
         const int vectors = std::min<long>(TILE, (rows - first + LANES - 1) / LANES);
-        const auto lanes = [&](int n) { return int(std::min<long>(LANES, rows - first - n * LANES)); };
+        const auto filled = [&](int n) { return int(std::min<long>(LANES, rows - first - n * LANES)); };
         for (int d = 0; d < inputs; d++)
             for (int n = 0; n < vectors; n++)
-                points[d][n] = load(x + path * stride + d * rows + first + n * LANES, lanes(n));
+                points[d][n] = load(x + path * stride + d * rows + first + n * LANES, filled(n));
         evaluate(paths, path, points, values, vectors);
         for (int o = 0; o < outputs; o++)
             for (int n = 0; n < vectors; n++)
-                store(out + (o * count + path) * rows + first + n * LANES, values[o][n], lanes(n));
+                store(out + (o * count + path) * rows + first + n * LANES, values[o][n], filled(n));
     }
 }

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from proxygp.native.compiler import load_library
-from proxygp.native.function import CompiledPaths, address, floats, function_address
+from proxygp.native.function import CompiledPaths, address, fields, floats, function_address
 from proxygp.posteriors.base import Paths
 from proxygp.posteriors.networks.batch import Networks
-from proxygp.posteriors.networks.compiled import Description, integers
+from proxygp.posteriors.networks.compiled import Description
 from proxygp.runtime import native_threads
 
 _SOURCE = Path(__file__).with_name("paths.cpp")
@@ -19,8 +19,8 @@ _SOURCE = Path(__file__).with_name("paths.cpp")
 class _Paths(ctypes.Structure):
     _fields_ = (
         ("network", Description),
-        *integers("weights mixing", ctypes.c_void_p),
-        *integers("groups outputs members count"),
+        *fields("weights mixing", ctypes.c_void_p),
+        *fields("groups outputs members count"),
     )
 
 
@@ -58,7 +58,7 @@ class NetworkPaths(Paths):
         weights = floats(self._weights)
         mixing = None if self._mixing is None else floats(self._mixing)
         groups, members, _ = weights.shape
-        pointers = address(weights), None if mixing is None else address(mixing)
+        pointers = address(weights), address(mixing)
         sizes = groups, self._outputs // groups, members, self.count
         context = _Paths(description, *pointers, *sizes)
         owners = context, description, weights, mixing
