@@ -7,7 +7,9 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn import functional
 
-from proxygp.posteriors.gp.process import JITTERS, Kernel, Predictor, Process, overflow, positive
+from proxygp.errors import InputError
+from proxygp.posteriors.gp.process import JITTERS, Kernel, Predictor, Process, positive
+from proxygp.proxy.gp import OVERFLOW
 from proxygp.rows import Rows
 
 _LEAST_BLOCK_BITS = 5
@@ -27,7 +29,7 @@ class Exact(Process):
             if self._factorise():
                 break
         else:
-            raise overflow()
+            raise InputError(OVERFLOW)
         self._alpha = self._solve(self.y[None])[0]
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:

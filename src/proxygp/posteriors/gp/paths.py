@@ -6,13 +6,20 @@ import torch
 from torch import Tensor
 
 from proxygp.memory import require_memory
+from proxygp.native.function import CompiledPaths
 from proxygp.posteriors.base import Paths
-from proxygp.posteriors.gp.process import BLOCK_ENTRIES, Process
+from proxygp.posteriors.gp.centres import sparse_fit
+from proxygp.posteriors.gp.compiled import corrected, library_for
+from proxygp.posteriors.gp.process import Kernel, Process
+from proxygp.posteriors.networks import NetworkPaths, Networks
+from proxygp.priors.architecture import OUTPUT_BIAS
+from proxygp.proxy.gp import Prior
 from proxygp.runtime import stream
 from proxygp.settings import Settings
 
 # These networks are never trained, so a single layer can afford more units than an ensemble's.
 _SHALLOW_WIDENING = 4
+_PATHS_AT_ONCE = 32
 
 
 class CorrectedPaths(Paths):
@@ -30,68 +37,79 @@ class CorrectedPaths(Paths):
         spread: Tensor,
         seed: int,
     ) -> None:
-        self._processes, self._architecture = processes, processes[0].kernel.architecture
-        self.count, self.device = count, processes[0].x.device
-        self._width = width = _SHALLOW_WIDENING * settings.width
-        if width > _SHALLOW_WIDENING and (width, width) in self._architecture.weight_shapes(width):
-            self._width = settings.width
-        self._shapes = self._architecture.weight_shapes(self._width)
-        size, rows = sum(a * b for a, b in self._shapes), len(processes[0].x)
+        self._processes, x = processes, processes[0].x
+        self.count, self.device = count, x.device
+        self._compiles = settings.compiled and x.is_cpu
+        self._networks = networks = _networks(
+            [process.kernel for process in processes], settings, spread
+        )
         require_memory(
-            count * (len(processes) * (4 * size + 20 * rows) + 32 * rows),
+            count * (len(processes) * (4 * networks.size + 32 * len(x)) + 32 * len(x)),
             f"Drawing {count:,} sample paths",
             "Draw fewer, or lower the width.",
             self.device,
         )
-        self._normals = _normals(len(processes), count, size, seed, "networks").to(self.device)
-        noises = _normals(len(processes), count, rows, seed, "noise").to(self.device)
-        self._stretch = spread.sqrt().tolist()
-        self._targets = [
-            process.y
-            - self._prior(i, process.x.mT[None])
-            - self._stretch[i] * noises[i] * process.noise.sqrt()
-            for i, process in enumerate(processes)
-        ]
+        self._weights: Tensor | None = None
+        self._targets = [process.y.expand(count, -1) for process in processes]
+        if spread.any():
+            generator = stream(seed, "path networks")
+            self._weights = _normals(len(processes), count, networks.size, generator)
+            noises = _normals(len(processes), count, len(x), stream(seed, "path noise"))
+            draws = zip(processes, self._prior(x.mT), noises, spread.tolist(), strict=True)
+            self._targets = [
+                process.y - values - noise.to(x) * (factor * process.noise).sqrt()
+                for process, values, noise, factor in draws
+            ]
         self._corrections = [p.predictor(t) for p, t in zip(processes, self._targets, strict=True)]
 
     def __call__(self, x: Tensor) -> Tensor:
-        columns = (x[None] if x.dim() == 2 else x).double()
-        values = x.new_empty(len(self._processes), self.count, x.shape[-1])
+        points = (x[None] if x.dim() == 2 else x).double().mT
+        values = self._prior(x).double()
         for i, process in enumerate(self._processes):
             start = 0
-            for block in process.blocks(columns.mT, len(columns)):
+            for block in process.blocks(points, len(points)):
                 rows = slice(start, start := start + block.shape[1])
-                values[i, :, rows] = self._prior(i, block.mT) + self._corrections[i](block)
+                values[i, :, rows] += self._corrections[i](block)
+        return values.to(x)
+
+    def compiled(self) -> CompiledPaths | None:
+        """The correction is on as few centres as its accuracy needs, in place of every row."""
+        architecture = self._processes[0].kernel.architecture
+        if not self._compiles or (library := library_for(architecture)) is None:
+            return None
+        prior = None
+        if self._weights is not None:
+            prior = NetworkPaths(self._networks, self._weights).compiled()
+            if prior is None:
+                return None
+        return corrected(library, prior, list(map(sparse_fit, self._processes, self._targets)))
+
+    def _prior(self, x: Tensor) -> Tensor:
+        values = x.new_zeros(len(self._processes), self.count, x.shape[-1])
+        if self._weights is not None:
+            for first in range(0, self.count, _PATHS_AT_ONCE):
+                some = slice(first, first + _PATHS_AT_ONCE)
+                paths = NetworkPaths(self._networks, self._weights[:, some].double())
+                values[:, some] = paths(x if x.dim() == 2 else x[some])
         return values
 
-    def _prior(self, output: int, x: Tensor) -> Tensor:
-        """Map `[1 or count, inputs, rows]` to `[count, rows]`."""
-        values = x.new_zeros(self.count, x.shape[-1])
-        if self._stretch[output] == 0:
-            return values
-        points = max(1, min(x.shape[-1], BLOCK_ENTRIES // self._width))
-        together = max(1, BLOCK_ENTRIES // max(self._normals.shape[-1], points * self._width))
-        for first in range(0, self.count, together):
-            paths = slice(first, first + together)
-            for start in range(0, x.shape[-1], points):
-                rows = slice(start, start + points)
-                own = x[..., rows] if len(x) == 1 else x[paths, :, rows]
-                values[paths, rows] = self._networks(output, self._normals[output, paths], own)
-        return self._stretch[output] * values
 
-    def _networks(self, output: int, normals: Tensor, x: Tensor) -> Tensor:
-        pieces = iter(normals.split([rows * columns for rows, columns in self._shapes], -1))
-
-        def draw(variance: Tensor, rows: int, columns: int) -> Tensor:
-            return next(pieces).unflatten(-1, (rows, columns)) * variance.mT.sqrt()
-
-        values = self._processes[output].kernel.values
-        return self._architecture.network(values, x, self._width, draw)
+def _networks(kernels: Sequence[Kernel], settings: Settings, spread: Tensor) -> Networks:
+    """From each output's prior, with its variance multiplied by the spread."""
+    architecture, width = kernels[0].architecture, settings.width
+    wide = _SHALLOW_WIDENING * width
+    if all(rows == 1 or columns != wide for rows, columns in architecture.weight_shapes(wide)):
+        width = wide
+    last_layer = (*architecture.output_keys, OUTPUT_BIAS)
+    priors = [
+        Prior({k: v.cpu() * (factor if k in last_layer else 1) for k, v in own.values.items()}, 0)
+        for own, factor in zip(kernels, spread.tolist(), strict=True)
+    ]
+    return Networks(architecture, width, priors, kernels[0].device, compiled=settings.compiled)
 
 
-def _normals(outputs: int, count: int, size: int, seed: int, purpose: str) -> Tensor:
+def _normals(outputs: int, count: int, size: int, generator: torch.Generator) -> Tensor:
     """Drawn path by path, so that asking for more leaves the first ones as they were."""
-    generator = stream(seed, f"path {purpose}")
     normals = torch.empty(count, outputs, size, dtype=torch.float32)
     for path in normals:
         path.normal_(generator=generator)

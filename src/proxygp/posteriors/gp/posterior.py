@@ -9,13 +9,17 @@ from torch import Tensor
 from proxygp.memory import require_memory
 from proxygp.posteriors.base import Paths, Posterior
 from proxygp.posteriors.gp.exact import Exact
+from proxygp.posteriors.gp.neighbours import Neighbours
 from proxygp.posteriors.gp.paths import CorrectedPaths
 from proxygp.posteriors.gp.process import Kernel, Process
+from proxygp.posteriors.gp.refine import refined
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.rows import Moments, Rows
-from proxygp.runtime import plain_autograd
+from proxygp.runtime import plain_autograd, resolve_device
 from proxygp.settings import Settings
+
+EXACT_ROWS = 3000
 
 
 class GaussianProcess(Posterior):
@@ -26,7 +30,19 @@ class GaussianProcess(Posterior):
 
     def __init__(self, settings: Settings, architecture: Architecture, outputs: int) -> None:
         super().__init__(settings, architecture, outputs)
+        # The work is in float64 and in many small steps, and the compiled paths need the CPU.
+        self.device = resolve_device(settings.device, cpu_is_faster=True)
         self._built: list[Process] = []
+
+    def refine(self, rows: Rows, priors: Sequence[Prior]) -> Sequence[Prior]:
+        if rows.size <= self.settings.tune_rows:
+            return priors
+        if self.settings.shared:
+            return refined(self.architecture, rows, priors, self.settings)
+        return [
+            refined(self.architecture, rows.output(i), [prior], self.settings)[0]
+            for i, prior in enumerate(priors)
+        ]
 
     def condition(self, rows: Rows, priors: Sequence[Prior]) -> None:
         self._built, self._given = self._processes_for(rows, priors), (rows, priors)
@@ -67,20 +83,21 @@ class GaussianProcess(Posterior):
     def _processes_for(self, rows: Rows, priors: Sequence[Prior]) -> list[Process]:
         if self._built and rows is self._given[0] and priors is self._given[1]:
             return self._built
+        exact = rows.size <= EXACT_ROWS
+        # Factors and their inverses, old and new; or features and neighbours, and a fold's.
+        per_row = rows.size * (4 * self.outputs + 3) if exact else 600 * (self.outputs + 1)
         require_memory(
-            8 * rows.size**2 * (4 * self.outputs + 3),
-            f"An exact GP for {self.outputs} targets on {rows.size:,} rows",
-            "Fit fewer targets at once, or use posterior=anchored.",
+            8 * rows.size * per_row,
+            f"A GP for {self.outputs} targets on {rows.size:,} rows",
+            "Fit fewer targets or rows at once, or use posterior=anchored.",
             self.device,
         )
-        return [
-            Exact(
-                Kernel(self.architecture, prior, self.device),
-                rows.output(i),
-                self._built[i] if self._built else None,
-            )
-            for i, prior in enumerate(priors)
-        ]
+        kernels = [Kernel(self.architecture, prior, self.device) for prior in priors]
+        if not exact:
+            return [
+                Neighbours(k, rows.output(i), self.settings.seed) for i, k in enumerate(kernels)
+            ]
+        return [Exact(k, rows.output(i), *self._built[i : i + 1]) for i, k in enumerate(kernels)]
 
 
 def _stacked(outputs: Iterable[tuple[Tensor, Tensor]], priors: Sequence[Prior]) -> Moments:

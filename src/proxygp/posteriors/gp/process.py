@@ -8,7 +8,7 @@ from torch import Tensor
 
 from proxygp.errors import InputError
 from proxygp.priors.architecture import Architecture
-from proxygp.proxy.gp import Prior
+from proxygp.proxy.gp import OVERFLOW, Prior
 from proxygp.rows import Rows
 
 BLOCK_ENTRIES = 2**18  # of a kernel matrix at a time, so that its temporaries stay in cache
@@ -85,8 +85,13 @@ def positive(variance: Tensor, prior_variance: Tensor) -> Tensor:
     return variance.maximum(1e-15 * prior_variance.detach())
 
 
-def overflow() -> InputError:
-    return InputError(
-        "The kernel overflows on these data. Standardise them, or use a shallower "
-        "architecture or smaller variances."
-    )
+def cholesky(matrices: Tensor, scale: Tensor) -> Tensor:
+    """Of a batch. Jitter, a share of `scale`, goes only to the matrices that need it."""
+    factors, failed = torch.linalg.cholesky_ex(matrices)
+    for jitter in JITTERS:
+        if (again := failed > 0).any():
+            jittered = matrices[again] + torch.diag_embed(jitter * scale[again])
+            factors[again], failed[again] = torch.linalg.cholesky_ex(jittered)
+    if failed.any():
+        raise InputError(OVERFLOW)
+    return factors
