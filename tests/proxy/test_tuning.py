@@ -95,7 +95,7 @@ def test_weighted_outputs_and_blocks_reach_the_optimum_of_their_summed_evidence(
     )
     rows, index = Rows.of(x, y, weights), torch.arange(40).view(blocks, -1)
     settings = Settings(hyperpriors=False, shared=shared)
-    priors, score = tune(arch, rows, [fixed(arch)] * 2, settings, blocks=index)
+    priors, score, _ = tune(arch, rows, [fixed(arch)] * 2, settings, blocks=index)
     reached, best = best_by_scipy(arch, rows, index, priors, shared)
     assert score == pytest.approx(reached)
     assert reached > best - 0.05

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from proxygp.errors import InputError, about
-from proxygp.model.tuning import Tuning, architecture_for, refuse_reordering
+from proxygp.model.tuning import Tuning, architecture_for, is_auto, refuse_reordering
 from proxygp.priors.architecture import OUTPUT_BIAS, Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.settings import Settings
@@ -35,7 +35,8 @@ def _read(path: str, settings: Settings, inputs: Sequence[str], targets: Sequenc
         }
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError):
         raise InputError(f"{path} is not a prior.json written by proxygp.") from None
-    wanted = "".join(settings.kernel.split()), settings.standardize, len(inputs), len(targets)
+    kernel = tuning.kernel if is_auto(settings.kernel) else settings.kernel
+    wanted = "".join(kernel.split()), settings.standardize, len(inputs), len(targets)
     for (what, theirs), ours in zip(found.items(), wanted, strict=True):
         if theirs != ours:
             raise InputError(

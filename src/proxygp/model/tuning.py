@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from proxygp.errors import InputError, about
+from proxygp.errors import InputError, SettingError, about
+from proxygp.posteriors import POSTERIORS
 from proxygp.priors.architecture import Architecture
+from proxygp.priors.registry import AUTO
 from proxygp.proxy.gp import Prior
+from proxygp.proxy.search import Candidate
 from proxygp.settings import Settings
 
 
@@ -25,6 +28,14 @@ class OutputPrior:
 
 
 @dataclass(frozen=True)
+class Search:
+    """What `kernel=auto` tried, with the winner first."""
+
+    rows: int  # that there were at the time
+    candidates: tuple[Candidate, ...]
+
+
+@dataclass(frozen=True)
 class Tuning:
     kernel: str
     method: str
@@ -33,6 +44,7 @@ class Tuning:
     tuning_rows: int
     inputs: tuple[str, ...]
     outputs: tuple[OutputPrior, ...]
+    search: Search | None = None
 
     def priors(self, architecture: Architecture, input_scale: Tensor) -> list[Prior]:
         """With periods in the units of the scaled inputs."""
@@ -47,6 +59,7 @@ class Tuning:
             "tuning_rows": self.tuning_rows,
             "inputs": list(self.inputs),
             "outputs": [_entry(output) for output in self.outputs],
+            **(_search_entries(self.search) if self.search else {}),
         }
 
     @classmethod
@@ -54,15 +67,32 @@ class Tuning:
         plain = (report[key] for key in ("kernel", "prior", "standardize", "rows", "tuning_rows"))
         kernel, method, standardize, rows, tuning_rows = plain
         outputs = tuple(map(_output, report["outputs"]))
-        return cls(kernel, method, standardize, rows, tuning_rows, tuple(report["inputs"]), outputs)
+        inputs, search = tuple(report["inputs"]), _search(report) if "search" in report else None
+        return cls(kernel, method, standardize, rows, tuning_rows, inputs, outputs, search)
+
+
+def is_auto(expression: str) -> bool:
+    return expression.strip() == AUTO
 
 
 def architecture_for(settings: Settings, inputs: int, tuning: Tuning | None = None) -> Architecture:
-    """Only a tuned prior has per-input variances and an output bias added to it."""
+    """Only a tuned prior has per-input variances and an output bias added to it.
+
+    Until `kernel=auto` has a `tuning`, and for a posterior that takes none, it is the default.
+    """
     tuned = settings.prior == "tuned"
+    expression = tuning.kernel if tuning else settings.kernel
+    if is_auto(expression):
+        if not tuned and POSTERIORS[settings.posterior].uses_tuned_prior:
+            raise SettingError(
+                "kernel",
+                f"={AUTO} compares expressions by their tuned evidence, so it cannot go with "
+                f"prior={settings.prior}. Use prior=tuned, or give an expression such as erf.",
+            )
+        expression = Settings.kernel
     with about("kernel"):
         return Architecture(
-            tuning.kernel if tuning else settings.kernel,
+            expression,
             inputs,
             ard=tuned and settings.ard,
             output_bias=tuned and settings.output_bias,
@@ -79,6 +109,14 @@ def rescale_periods(architecture: Architecture, prior: Prior, factors: Tensor) -
 def finite_or_none(evidence: float) -> float | None:
     """JSON has no infinity."""
     return evidence if math.isfinite(evidence) else None
+
+
+def _search_entries(search: Search) -> dict[str, Any]:
+    return {"search_rows": search.rows, "search": [asdict(each) for each in search.candidates]}
+
+
+def _search(report: dict[str, Any]) -> Search:
+    return Search(int(report["search_rows"]), tuple(Candidate(**each) for each in report["search"]))
 
 
 def _entry(output: OutputPrior) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def candidate_periods(x: Array, y: Array, column: int) -> list[float]:
     levels = np.unique(position)
     span = float(levels[-1] - levels[0]) or 1.0
     aperiodic = 4 * span
-    residual = _without_trend(x, y)
+    residual = without_trend(x, y)
     if len(levels) < 6 or np.abs(residual).max() <= 1e-10 * np.abs(y).max():
         return [aperiodic] * CANDIDATES
 
@@ -42,7 +42,7 @@ def candidate_periods(x: Array, y: Array, column: int) -> list[float]:
     return periods + [aperiodic] * (CANDIDATES - len(periods))
 
 
-def _without_trend(x: Array, y: Array) -> Array:
+def without_trend(x: Array, y: Array) -> Array:
     """Take out a polynomial in each input, since a curved trend would outweigh the peaks."""
     rows, inputs = x.shape
     degree = np.clip(rows // (_ROWS_PER_COEFFICIENT * inputs), 1, _TREND_DEGREE)

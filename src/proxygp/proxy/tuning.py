@@ -30,13 +30,14 @@ __all__ = [
 
 _SCREENING_STEPS, _MOST_STEPS = 6, 60
 _MOST_STARTS = 24
-_NATS_TOLERANCE = 0.01
+NATS_TOLERANCE = 0.01
 _BATCH_PAIRS = 2**17
 
 
 class Tuned(NamedTuple):
     priors: tuple[Prior, ...]  # one for each output
-    score: float  # their summed evidence, less what the hyperpriors charge
+    score: float  # the evidence, less what the hyperpriors charge
+    evidence: float  # summed over the outputs
 
 
 def tune(
@@ -47,7 +48,7 @@ def tune(
     *,
     warm: bool = False,
     blocks: Tensor | None = None,
-    tolerance: float = _NATS_TOLERANCE,
+    tolerance: float = NATS_TOLERANCE,
 ) -> Tuned:
     """Tune every hyperparameter and the noise of each output, from its own start.
 
@@ -69,8 +70,10 @@ def tune(
     results = objective.minimise(points, _MOST_STEPS, tolerance)
     if not all(math.isfinite(result.cost) for result in results):
         raise InputError(OVERFLOW)
-    priors = (p.decode(r.point) for p, r in zip(objective.problems, results, strict=True))
-    return Tuned(tuple(p for some in priors for p in some), -sum(r.cost for r in results))
+    ends = [(p, result.point) for p, result in zip(objective.problems, results, strict=True)]
+    score = -sum(result.cost for result in results)
+    priors = tuple(prior for problem, point in ends for prior in problem.decode(point))
+    return Tuned(priors, score, score + sum(problem.charge(point)[0] for problem, point in ends))
 
 
 def tune_noise(architecture: Architecture, rows: Rows, start: Prior, noise_floor: float) -> Prior:
@@ -152,16 +155,20 @@ class _Problem:
         units = np.where(is_period, 1 / np.maximum(1, 4 * np.exp(self.centre - start)), 1)
         return descend(start, self.lower, self.upper, units, steps, tolerance)
 
-    def trial(self, point: Array, results: Sequence[tuple[float, Array, Array]]) -> Trial:
-        """Add the hyperpriors to each output's evidence, gradient and curvature."""
+    def charge(self, point: Array) -> tuple[float, Array, Array]:
+        """What the hyperpriors cost, with its gradient and curvature. Shared logs pay once."""
         precision = self._join(
             [
                 h.precision(logs)
                 for h, logs in zip(self.hyperpriors, point[self.places], strict=True)
             ]
         )
-        gradient, curvature = precision * (point - self.centre), np.diag(precision)
-        cost = float(gradient @ (point - self.centre)) / 2
+        pull = precision * (point - self.centre)
+        return float(pull @ (point - self.centre)) / 2, pull, np.diag(precision)
+
+    def trial(self, point: Array, results: Sequence[tuple[float, Array, Array]]) -> Trial:
+        """Add the hyperpriors to each output's evidence, gradient and curvature."""
+        cost, gradient, curvature = self.charge(point)
         for places, (nats, slope, information) in zip(self.places, results, strict=True):
             cost -= float(nats)
             gradient[places] -= slope

@@ -1,0 +1,92 @@
+"""Which inputs have seasons, and how long they are. It is cheap enough to ask of every input."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import median_filter
+from scipy.signal.windows import tukey
+from scipy.special import logsumexp
+
+from proxygp.proxy.spectrum import Array, without_trend
+
+_LEAST_LEVELS, _LEAST_CYCLES = 12, 2.5
+_MOST_CELLS = 2**14
+_OVERSAMPLING = 16
+_HARMONICS = 6
+_BACKGROUND_CYCLES = 21
+_STRENGTHS = np.array([0.0, 2.0, 8.0, 32.0])  # a harmonic's power, in units of the background
+_SATURATION = 12.0
+_PER_INPUT = 2
+_WHOLE_STEPS_NATS = 2.5
+
+
+class Season(NamedTuple):
+    nats: float  # roughly the log odds that it is real
+    column: int
+    period: float
+
+
+def find_seasons(x: Array, y: Array) -> list[Season]:
+    """Those of `[rows, outputs]` that stand out from the spectrum about them, strongest first."""
+    residuals = without_trend(x, y)
+    residuals = residuals[:, np.abs(residuals).max(0) > 1e-10 * np.abs(y).max(0)]
+    if not residuals.size:
+        return []
+    found = [
+        Season(nats - np.log(x.shape[1]), column, period)
+        for column, position in enumerate(x.T)
+        for nats, period in _periods(position, residuals)
+    ]
+    return sorted(found, reverse=True)
+
+
+def _periods(position: Array, residuals: Array) -> list[tuple[float, float]]:
+    levels = np.unique(position)
+    if len(levels) < _LEAST_LEVELS:
+        return []
+    span, gaps = levels[-1] - levels[0], np.diff(levels)
+    step = np.median(gaps)
+    even = np.mean(np.abs(gaps / step - 1) < 0.15) > 0.8 and span / step < _MOST_CELLS
+    # Calendar months differ in length, so a step is the span's mean one.
+    steps = int(np.rint(gaps / step).sum()) if even else min(len(levels), _MOST_CELLS)
+    if steps < _LEAST_LEVELS - 1:
+        return []
+    odds = _log_odds((position - levels[0]) / span, residuals, steps, 1 if even else 4)
+
+    # Frequencies are in grid points. A period of a whole number of even steps is likelier.
+    length = _OVERSAMPLING * steps
+    frequencies = np.arange(_LEAST_CYCLES * _OVERSAMPLING, len(odds))
+    prior = np.full(len(frequencies), -np.log(steps))
+    if even:
+        whole = length / np.arange(2, steps / _LEAST_CYCLES)
+        frequencies = np.append(frequencies, whole)
+        prior = np.append(prior, np.full(len(whole), _WHOLE_STEPS_NATS - np.log(steps)))
+    multiples = np.rint(frequencies[:, None] * np.arange(1, _HARMONICS + 1)).astype(int)
+    found = []
+    for _ in range(_PER_INPUT):
+        scores = np.append(odds, 0)[np.minimum(multiples, len(odds))].sum(1) + prior
+        best = frequencies[scores.argmax()]
+        found.append((float(scores.max()), float(span * _OVERSAMPLING / best)))
+        # A second season must have peaks of its own.
+        offsets = (np.arange(len(odds)) + best / 2) % best - best / 2
+        odds = np.where(np.abs(offsets) < 1.5 * _OVERSAMPLING, np.minimum(odds, 0), odds)
+    return found
+
+
+def _log_odds(share: Array, residuals: Array, steps: int, cells_per_step: int) -> Array:
+    """That each frequency up to Nyquist's is a harmonic. `share` is the place along the input."""
+    cells = steps * cells_per_step
+    binned = np.zeros((cells + 1, residuals.shape[1]))
+    np.add.at(binned, np.rint(share * cells).astype(int), residuals)
+    spectrum = np.fft.rfft(binned * tukey(cells + 1, 0.25)[:, None], _OVERSAMPLING * cells, axis=0)
+    power = np.abs(spectrum[: _OVERSAMPLING * steps // 2 + 1]) ** 2
+    # Drift and smooth effects raise whole bands, so each peak is judged against its neighbours.
+    stride = _OVERSAMPLING // 2
+    coarse = median_filter(power[::stride], (2 * _BACKGROUND_CYCLES + 1, 1), mode="mirror")
+    background = coarse.repeat(stride, 0)[: len(power)] / np.log(2)
+    ratio = power / np.maximum(background, 1e-9 * power.max(0) + 1e-300)
+    ratio = _SATURATION * np.log1p(ratio / _SATURATION)
+    each = ratio[..., None] * _STRENGTHS / (1 + _STRENGTHS) - np.log1p(_STRENGTHS)
+    odds = logsumexp(each, -1, b=1 / len(_STRENGTHS))
+    odds[: int(_LEAST_CYCLES * _OVERSAMPLING)] = 0
+    return odds.max(1) - np.log(odds.shape[1]) / 2
