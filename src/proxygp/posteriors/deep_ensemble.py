@@ -14,7 +14,7 @@ from proxygp.proxy.gp import Prior
 from proxygp.rows import Rows
 from proxygp.settings import Settings
 
-_WEIGHT_DECAY = 0.03
+_WEIGHT_DECAY = 0.003
 _VALIDATION_FOLDS = 20
 _LEAST_VALIDATION_ROWS, _MOST_VALIDATION_ROWS = 2, 200
 

@@ -14,7 +14,7 @@ COPIES = 10  # the numbers that training keeps for each weight
 _BATCH = 256
 _RATE = 1.0  # for whitened weights, whose effect on a layer grows as the root of its width
 _WARM_UP = 0.1
-_FULL_RATE_STEPS = 200
+_FULL_RATE_STEPS = 400
 _ROUND = 50
 
 
