@@ -2,36 +2,55 @@
 
 import statistics
 import time
-from contextlib import nullcontext
-from functools import partial
+from collections.abc import Callable
+from typing import Any
 
+import gymnasium
 import torch
 from common import Results, parser
 from datasets import cartpole_transitions
 from torch import Tensor
 
-from proxygp import Regressor
-from proxygp.control.dynamics import LearnedDynamics, Rollout
-from proxygp.control.planners import RandomShooting
-from proxygp.control.returns import planned_returns
-from proxygp.control.task import Task
-from proxygp.control.task_settings import TaskSettings
-from proxygp.runtime import serial_torch
+from proxygp import Agent
+from proxygp.control import cartpole
+
+START = torch.tensor([0, 0, torch.pi, 0])
 
 
-def eager_loop(model: Regressor) -> Rollout:
-    """The same networks, one after another, as they would be written without batching."""
-    width, inputs = model.width, model.n_features_in_
+def trained_agent(**settings: Any) -> Agent:
+    """With the thesis's model and planner, after 600 transitions."""
+    thesis = {"prior": "default", "standardize": False, "angle_features": False, "retune": False}
+    greedy = {"explore": 0, "calibrate_online": False, "paths": 1, "random_episodes": 1}
+    agent = Agent(
+        gymnasium.make("proxygp/CartpoleSwingUp-v0"),
+        cartpole.reward,
+        seed=10,
+        planner="random_shooting",
+        device="cpu",
+        **thesis | greedy | settings,
+    )
+    agent.reset()
+    for state, action, after in zip(*cartpole_transitions(600, 10), strict=True):
+        reward = float(cartpole.reward(state, action, after))
+        agent.observe(state.numpy(), action.numpy(), reward, after.numpy())
+    agent.reset()
+    return agent
+
+
+def eager_loop(agent: Agent) -> Callable[[Tensor], Tensor]:
+    """The returns under the same networks, as they would be written without batching."""
+    model = agent.dynamics.model
+    width, inputs = model.settings.width, len(model.inputs)
     networks = [
         [
             (w.view(width, inputs), b, v)
             for w, b, v in (member.split([width * inputs, width, width]) for member in output)
         ]
-        for output in model.ensemble_.unwhitened()
+        for output in model.posterior.networks.unwhitened(model.posterior.weights)
     ]
 
-    def rollout(start: Tensor, actions: Tensor) -> Tensor:
-        states = [start.expand(actions.shape[-1], -1)]
+    def returns(actions: Tensor) -> Tensor:
+        states = [START.expand(actions.shape[-1], -1)]
         for action in actions:
             x = torch.cat([states[-1], action.mT], 1)
             changes = [
@@ -39,55 +58,47 @@ def eager_loop(model: Regressor) -> Rollout:
                 for members in networks
             ]
             states.append(states[-1] + torch.stack(changes, 1))
-        return torch.stack(states).mT
+        path = torch.stack(states)
+        return cartpole.reward(path[:-1], actions.mT, path[1:]).sum(0)
 
-    return rollout
+    return returns
+
+
+def median_seconds(jobs: dict[Any, Callable[[], object]], repeats: int) -> dict[Any, float]:
+    """CPU time. The jobs are interleaved, so that drift in the machine hits all alike."""
+    times: dict[Any, list[float]] = {name: [] for name in jobs}
+    for _ in range(repeats):
+        for name, job in jobs.items():
+            job()  # the second call finds warm caches, as in an episode
+            started = time.process_time()
+            job()
+            times[name].append(time.process_time() - started)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
 def main() -> None:
     arguments = parser(__doc__, "planning")
-    arguments.add_argument("--repeats", type=int, default=40)
+    arguments.add_argument("--repeats", type=int, default=10)
     options = arguments.parse_args()
     results = Results(options.output)
-    regressor = Regressor(
-        prior="default", standardize=False, calibrate=False, device="cpu", seed=10
-    )
-    model = LearnedDynamics(regressor, [], angle_features=False)
-    model.learn(*cartpole_transitions(600, 10))
-    settings = TaskSettings("proxygp/CartpoleSwingUp-v0", "proxygp.control.cartpole.reward")
-    task, start = Task(settings, torch.device("cpu")), torch.tensor([0, 0, torch.pi, 0])
-    actions = 2 * torch.rand(60, 1, 1000) - 1
-    torch.testing.assert_close(
-        model.rollout(False)(start, actions),
-        eager_loop(regressor)(start, actions),
-        atol=0.02,
-        rtol=0,
-    )
-    act = RandomShooting(60, 1000).policy(1, torch.Generator().manual_seed(10))
+    if results.has(rollout="eager loop"):
+        return
+    torch.set_num_threads(1)
+    agents = {
+        f"{name}, {propagation}": trained_agent(compiled=compiled, propagation=propagation)
+        for name, compiled in (("plain", False), ("compiled", True))
+        for propagation in ("mean", "sampled")
+    }
+    agent, actions = agents["compiled, mean"], 2 * torch.rand(60, 1, 1000) - 1
+    eager, ours = eager_loop(agent), agent.objective().starting_at(START.double(), explore=False)
+    torch.testing.assert_close(ours(actions).float(), eager(actions), atol=0.2, rtol=0)
 
-    for threads in (2, 1):
-        if results.has(threads=threads):
-            continue
-        torch.set_num_threads(threads)
-        rollouts = {"eager loop": eager_loop(regressor)}
-        for name, compiled in (("plain", False), ("compiled", True)):
-            regressor.ensemble_.compiled = compiled
-            rollouts |= {
-                f"{name}, mean": model.rollout(False),
-                f"{name}, sampled": model.rollout(True),
-            }
-        times: dict[str, list[float]] = {name: [] for name in rollouts}
-        for _ in range(options.repeats):  # interleaved, so that drift in the machine hits all alike
-            for name, rollout in rollouts.items():
-                with torch.no_grad(), serial_torch() if "compiled" in name else nullcontext():
-                    for _ in range(2):  # the second call finds warm caches, as in an episode
-                        started = time.perf_counter()
-                        act(partial(planned_returns, task, rollout, start))
-                    times[name].append(time.perf_counter() - started)
-        medians = {name: statistics.median(seconds) for name, seconds in times.items()}
-        for name, median in medians.items():
-            speed = {"milliseconds": 1000 * median, "speedup": medians["eager loop"] / median}
-            results.add({"threads": threads, "rollout": name} | speed)
+    act = agent.planner.policy(1, torch.Generator().manual_seed(10))
+    jobs = {name: lambda own=own: own.act(START.numpy()) for name, own in agents.items()}
+    medians = median_seconds({"eager loop": lambda: act(eager)} | jobs, options.repeats)
+    for name, median in medians.items():
+        speed = {"milliseconds": 1000 * median, "speedup": medians["eager loop"] / median}
+        results.add({"rollout": name} | speed)
 
 
 if __name__ == "__main__":
