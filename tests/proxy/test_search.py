@@ -1,13 +1,12 @@
 """`kernel=auto`, through the estimator that users reach it by."""
 
-import json
-
 import numpy as np
 import pytest
 
 from proxygp import Regressor
 from proxygp.errors import InputError
 from proxygp.proxy.seasons import find_seasons
+from proxygp.storage import write_json
 
 
 def quick(kernel="auto", **options):
@@ -50,7 +49,7 @@ def test_the_report_ranks_the_candidates_by_their_summed_evidence(searched):
 
 def test_a_prior_file_and_a_saved_model_keep_the_winner(searched, tmp_path):
     (x, y), path = table(40), tmp_path / "prior.json"
-    path.write_text(json.dumps(searched.prior_))
+    write_json(path, searched.prior_)
     searched.save(tmp_path / "model.pt")
     for model in quick(prior_file=path).fit(x, y), Regressor.load(tmp_path / "model.pt"):
         assert model.prior_["search"] == searched.prior_["search"]

@@ -63,7 +63,7 @@ class Hyperpriors:
         self._smoother = np.array([kind.smoother for kind in kinds])
         self._precision = settings.hyperpriors * ~self.is_period
         self._slack = np.full(len(kinds), float(settings.hyperprior_slack))
-        self._slack[-1] = getattr(settings, "noise_slack", 1.0)
+        self._slack[-1] = settings.noise_slack
 
     def encode(self, prior: Prior) -> Array:
         parts = [prior.values[key].cpu().numpy() for key in self.sizes]

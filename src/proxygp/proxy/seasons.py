@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import median_filter
+from scipy.ndimage import maximum_filter1d, median_filter
 from scipy.signal.windows import tukey
 from scipy.special import logsumexp
 
@@ -12,12 +12,12 @@ from proxygp.proxy.spectrum import Array, without_trend
 _LEAST_LEVELS, _LEAST_CYCLES = 12, 2.5
 _MOST_CELLS = 2**14
 _OVERSAMPLING = 16
-_HARMONICS = 6
-_BACKGROUND_CYCLES = 21
-_STRENGTHS = np.array([0.0, 2.0, 8.0, 32.0])  # a harmonic's power, in units of the background
-_SATURATION = 12.0
+_CHANCES = np.array([0.95, 0.6, 0.4, 0.3, 0.25, 0.2])  # that a season has each harmonic
+_BACKGROUND_CYCLES = 12
+_STRENGTHS = np.array([3.0, 12.0, 48.0])  # a harmonic's power, in units of the background
+_LEAKAGE, _LEAKAGE_CYCLES = 0.04, 3
 _PER_INPUT = 2
-_WHOLE_STEPS_NATS = 2.5
+_CALENDAR, _CALENDAR_NATS = (4, 7, 12, 24, 52, 168), 2.5  # the usual periods, in steps
 
 
 class Season(NamedTuple):
@@ -58,13 +58,15 @@ def _periods(position: Array, residuals: Array) -> list[tuple[float, float]]:
     frequencies = np.arange(_LEAST_CYCLES * _OVERSAMPLING, len(odds))
     prior = np.full(len(frequencies), -np.log(steps))
     if even:
-        whole = length / np.arange(2, steps / _LEAST_CYCLES)
-        frequencies = np.append(frequencies, whole)
-        prior = np.append(prior, np.full(len(whole), _WHOLE_STEPS_NATS - np.log(steps)))
-    multiples = np.rint(frequencies[:, None] * np.arange(1, _HARMONICS + 1)).astype(int)
+        whole = np.arange(2, steps / _LEAST_CYCLES)
+        frequencies = np.append(frequencies, length / whole)
+        usual = _CALENDAR_NATS * np.isin(whole, _CALENDAR)
+        prior = np.append(prior, usual - np.log(whole * np.log(steps)))
+    multiples = np.rint(frequencies[:, None] * np.arange(1, len(_CHANCES) + 1)).astype(int)
     found = []
     for _ in range(_PER_INPUT):
-        scores = np.append(odds, 0)[np.minimum(multiples, len(odds))].sum(1) + prior
+        harmonics = np.append(odds, 0)[np.minimum(multiples, len(odds))]
+        scores = np.log(1 - _CHANCES + _CHANCES * np.exp(harmonics)).sum(1) + prior
         best = frequencies[scores.argmax()]
         found.append((float(scores.max()), float(span * _OVERSAMPLING / best)))
         # A second season must have peaks of its own.
@@ -82,10 +84,14 @@ def _log_odds(share: Array, residuals: Array, steps: int, cells_per_step: int) -
     power = np.abs(spectrum[: _OVERSAMPLING * steps // 2 + 1]) ** 2
     # Drift and smooth effects raise whole bands, so each peak is judged against its neighbours.
     stride = _OVERSAMPLING // 2
-    coarse = median_filter(power[::stride], (2 * _BACKGROUND_CYCLES + 1, 1), mode="mirror")
+    coarse = median_filter(power[::stride], (4 * _BACKGROUND_CYCLES + 1, 1), mode="mirror")
+    for centre in range(
+        1, min(2 * _BACKGROUND_CYCLES, len(coarse))
+    ):  # a steep slope needs symmetry
+        coarse[centre] = np.median(power[stride : 2 * centre * stride : stride], 0)
     background = coarse.repeat(stride, 0)[: len(power)] / np.log(2)
-    ratio = power / np.maximum(background, 1e-9 * power.max(0) + 1e-300)
-    ratio = _SATURATION * np.log1p(ratio / _SATURATION)
+    leaked = _LEAKAGE * maximum_filter1d(power, 2 * _LEAKAGE_CYCLES * _OVERSAMPLING, 0)
+    ratio = power / (background + leaked + 1e-6 * power.max(0) + 1e-300)
     each = ratio[..., None] * _STRENGTHS / (1 + _STRENGTHS) - np.log1p(_STRENGTHS)
     odds = logsumexp(each, -1, b=1 / len(_STRENGTHS))
     odds[: int(_LEAST_CYCLES * _OVERSAMPLING)] = 0

@@ -58,6 +58,7 @@ def tune(
     """
     blocks = torch.arange(rows.size)[None] if blocks is None else blocks
     require_memory_to_tune(architecture, rows.x[blocks[0]])
+    _keep_heap()
     objective = _Objective(architecture, rows, settings, blocks)
     choices = [
         [start] if warm else starting_priors(architecture, rows.x, y, start, weights)
@@ -118,6 +119,14 @@ def starting_priors(
     if free:  # the spectrum can miss a period that the untuned prior has right
         starts.append(Prior(values, typical.noise))
     return starts
+
+
+def _keep_heap() -> None:
+    """Freeing one large block makes glibc keep that much of its heap (see `man mallopt`).
+
+    Otherwise it returns every evaluation's matrices to the system, which doubles the time.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 class _Problem:
