@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Runs the tests with each dependency at its lower bound in pyproject.toml, in a virtual
+# environment of its own (LOWEST, or .venv/lowest). Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+venv="${LOWEST:-.venv/lowest}"
+[ -x "$venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$venv"
+
+"$venv/bin/python" - > "$venv/pins.txt" <<'PYTHON'
+import pathlib, tomllib
+
+project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]
+extras = project["optional-dependencies"]
+for requirement in project["dependencies"] + extras["launchers"] + extras["botorch"] + extras["mujoco"]:
+    print(requirement.replace(">=", "=="))
+PYTHON
+"$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$venv/pins.txt" pytest -e .
+"$venv/bin/pytest" "$@"
