@@ -1,8 +1,17 @@
+import io
+import pickle
+
+import numpy as np
 import pytest
 import torch
 
+from proxygp import Classifier, Regressor, architecture
 from proxygp.errors import InputError
 from proxygp.runtime import resolve_device, standard_defaults
+
+X = np.random.default_rng(0).normal(size=(24, 2))
+Y = np.sin(X[:, 0]) + X[:, 1]
+SMALL = {"width": 6, "max_steps": 10, "folds": 2}
 
 
 @pytest.fixture(params=["meta", "float64"])
@@ -29,6 +38,45 @@ def test_the_callers_defaults_are_set_aside_and_then_restored(other_defaults):
     after = torch.zeros(1)
     assert (inside.device.type, inside.dtype) == ("cpu", torch.float32)
     assert (after.device, after.dtype) == (before.device, before.dtype)
+
+
+def regression(path, **settings):
+    Regressor(**SMALL, **settings).fit(X[:20], Y[:20]).partial_fit(X[20:], Y[20:]).save(path)
+    model = pickle.loads(pickle.dumps(Regressor.load(path)))
+    return np.vstack([*model.predict(X, return_std=True), model.sample(X, 2)])
+
+
+USES = {
+    "anchored": regression,
+    "gp": lambda path: regression(path, posterior="gp"),
+    "classifier": lambda path: Classifier(**SMALL).fit(X, Y > 0).predict_proba(X),
+    "sample": lambda path: architecture("relu + rbf", 2).sample(X, 2, width=10).numpy(),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_results_do_not_depend_on_the_callers_defaults(other_defaults, tmp_path, use):
+    expected = USES[use](tmp_path / "model.pt")
+    other_defaults()
+    np.testing.assert_array_equal(USES[use](tmp_path / "model.pt"), expected)
+
+
+def test_a_model_pickled_on_a_gpu_opens_without_one(monkeypatch, device):
+    model = Regressor(**SMALL, device=device).fit(X, Y)
+    expected, locations = model.predict(X), []
+    model.device = model.model_.settings.device = "cuda"
+
+    class Watcher(pickle.Pickler):
+        def persistent_id(self, value):
+            if isinstance(value, torch.Tensor):
+                locations.append(value.device.type)
+
+    Watcher(file := io.BytesIO()).dump(model)
+    assert set(locations) == {"cpu"}
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    opened = pickle.loads(file.getvalue())
+    assert opened.device == "cpu"
+    np.testing.assert_allclose(opened.predict(X), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("starts", "cause"), [(False, "driver"), (True, "no kernel image")])

@@ -84,7 +84,8 @@ def runs(home, monkeypatch):
 
 
 def test_the_dashboard_shows_what_a_run_logs(proxygp, runs):
-    directory = proxygp.train("wandb.mode=auto", "animation=true", "wandb.tags=[a]")
+    evaluated = ("evaluate_every=12", "evaluation_episodes=1")
+    directory = proxygp.train("wandb.mode=auto", "animation=true", "wandb.tags=[a]", *evaluated)
     (run,) = runs
     rewards = [float(reward) for reward in proxygp.episodes(directory)["reward"]]
     assert [(r["timesteps"], r["reward"]) for r in run.rows[:3]] == list(

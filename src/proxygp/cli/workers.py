@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,8 @@ class _Workers:
             1, initializer=_serve, initargs=(os.getpid(),), env=self._environment
         )
         self._pools.append(pool)
+        if os.name == "posix":  # loky would start it below, and that lifts the shield
+            resource_tracker.ensure_running()
         with shielded_children():
             return pool, psutil.Process(pool.submit(os.getpid).result())
 

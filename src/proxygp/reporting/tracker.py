@@ -6,13 +6,10 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from proxygp import checks
 from proxygp.errors import InputError
-
-if TYPE_CHECKING:
-    from proxygp.control.trainer import Record
 
 MODES = ("auto", "online", "offline", "disabled")
 _FINISH_SECONDS = 60
@@ -136,44 +133,12 @@ def _settings() -> Any:
         raise InputError(f"A WANDB_ variable is not valid. Correct or unset it: {error}") from None
 
 
-def episode_metrics(record: "Record", prior: Mapping[str, Any] | None) -> dict[str, Any]:
-    metrics = {
-        "episode": record.episode,
-        "timesteps": record.timesteps,
-        "reward": record.reward,
-        "model/rmse": record.model_rmse,
-        "model/coverage": record.model_coverage,
-        "time/tune_seconds": record.tune_seconds,
-        "time/fit_seconds": record.fit_seconds,
-        "time/plan_seconds": record.plan_seconds,
-    }
-    metrics |= _prior_metrics(prior) if prior else {}
-    return {name: value for name, value in metrics.items() if value is not None}
-
-
 def round_metrics(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {"labels": rows[0]["labels"]} | {
         f"{row['target']}/{score}/{row['strategy']}".replace(".", "_"): row[score]
         for row in rows
         for score in ("rmse", "nll", "coverage")
     }
-
-
-def _prior_metrics(prior: Mapping[str, Any]) -> dict[str, Any]:
-    metrics: dict[str, Any] = {}
-    for output in prior["outputs"]:
-        values = output["hyperparameters"] | {
-            "noise_variance": output["noise_variance"],
-            "log_marginal_likelihood": output["log_marginal_likelihood_after"],
-        }
-        for key, value in values.items():
-            # W&B reads a dot as nesting.
-            name = f"prior/{output['name']}/{key}".replace(".", "_")
-            if isinstance(value, list):
-                metrics |= {f"{name}/{i}": entry for i, entry in enumerate(value)}
-            elif value is not None:
-                metrics[name] = value
-    return metrics
 
 
 def _check_names(placement: Mapping[str, Any]) -> None:
