@@ -6,9 +6,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from proxygp import Regressor
+from proxygp import Classifier, Regressor
 
 QUICK = ("bnn.width=10", "bnn.max_steps=100")
+EXACT = ("posterior=gp",)
 TARGET = "yield (g, dry)"
 
 
@@ -24,23 +25,42 @@ def table(proxygp):
     return frame
 
 
+@pytest.fixture
+def fit(proxygp, monkeypatch):
+    """Fits without rendering the picture, which is most of the time, and gives metrics.json."""
+    monkeypatch.setattr("proxygp.cli.fit.save_figure", lambda *arguments: None)
+
+    def run(*overrides, into="run"):
+        return json.loads((proxygp("fit", *overrides, into=into) / "metrics.json").read_text())
+
+    return run
+
+
+def predictions(proxygp, data, model="run/model.pt"):
+    run = proxygp("predict", f"model={model}", f"data={data}", into=f"predicted/{data}")
+    return pd.read_csv(run / "predictions.csv")
+
+
 def test_fit_predict_and_suggest(proxygp, table, capsys):
     fit = proxygp("fit", "data=crops.csv", f"target={TARGET}", "features=[0,soil,day]", *QUICK)
-    assert "missing values: 1 of 80" in capsys.readouterr().out
+    assert "Kept 1 row with gaps" in capsys.readouterr().out
     metrics = json.loads((fit / "metrics.json").read_text())
     scores = metrics["targets"][TARGET]
-    assert (metrics["rows"], metrics["held_out_rows"]) == (79, 16)
+    assert (metrics["rows"], metrics["held_out_rows"], metrics["split"]) == (80, 16, "time")
     assert 0.25 < scores["ensemble"]["rmse"] < 0.9 and 0.25 < scores["proxy_gp"]["rmse"] < 0.9
     assert scores["relevance"]["dose"] > scores["relevance"]["soil"] > scores["relevance"]["day"]
-    assert Regressor.load(fit / "model.pt").prior_["rows"] == 79
+    assert Regressor.load(fit / "model.pt").prior_["rows"] == 80
     assert Image.open(fit / "diagnostics.png").width > 1000
 
     table[["day", "cost", "soil", "dose"]].to_excel("new.xlsx", index=False)
     predicted = proxygp("predict", "model=run/model.pt", "data=new.xlsx", into="predict")
     result = pd.read_csv(predicted / "predictions.csv")
-    assert list(result) == ["day", "cost", "soil", "dose", f"{TARGET}_mean", f"{TARGET}_std"]
-    assert list(result.index[result[f"{TARGET}_mean"].isna()]) == [7]
-    assert (result[f"{TARGET}_mean"] - table[TARGET]).abs().max() < 2
+    added = [f"{TARGET}_{kind}" for kind in ("mean", "std", "lower", "upper")]
+    assert list(result) == ["day", "cost", "soil", "dose", *added]
+    mean, std, lower, upper = (result[name] for name in added)
+    assert (mean - table[TARGET]).drop(7).abs().max() < 2
+    assert std[7] > 8 * std.median() and lower[7] < table[TARGET][7] < upper[7]
+    np.testing.assert_allclose((upper - lower) / std, 2 * 1.96, rtol=0.06)
     assert set(result.soil) == {"clay", "'@sand"}
 
     Path("pool.csv").write_text(
@@ -56,18 +76,129 @@ def test_fit_predict_and_suggest(proxygp, table, capsys):
     assert "count=10 is more than the 3 complete rows" in message
 
 
-def test_a_sentinel_value_is_pointed_out(proxygp, table, capsys):
-    table.loc[20, "cost"] = -9999
-    table.to_csv("crops.csv", index=False)
-    proxygp("fit", "data=crops.csv", "target=3", *QUICK)
+def test_a_marker_of_gaps_is_pointed_out_and_can_be_declared(proxygp, fit, table, capsys):
+    table = table.rename(columns={"dose": "Höhe"})
+    table.loc[20:30, "Höhe"] = -9999
+    table.to_csv("crops.csv", index=False, encoding="utf-8-sig")
+    options = ("data=crops.csv", "target=3", "features=[Höhe,soil]", *EXACT)
+    fit(*options, into="fooled")
     printed = capsys.readouterr().out
-    assert "'cost' is -9999 on line 22" in printed and printed.count("far from") == 1
+    assert "'Höhe' is -9999 on lines 22, 23" in printed and printed.count("far from") == 1
+    metrics = fit(*options, "read.missing=[-9999]")
+    assert metrics["rows_with_gaps"] == 12 and metrics["targets"][TARGET]["ensemble"]["rmse"] < 0.8
+    stds = predictions(proxygp, "crops.csv")[f"{TARGET}_std"]
+    assert stds[20] > 8 * stds[0]
+    assert Path("predicted/crops.csv/predictions.csv").read_bytes().startswith(b"\xef\xbb\xbfH")
 
 
-def test_several_targets_by_position(proxygp, table):
-    proxygp("fit", "data=crops.csv", "target=[3,-1]", *QUICK)
+@pytest.mark.parametrize("fitted_by", ["command", "python"])
+def test_commands_and_python_predict_alike(proxygp, fit, table, fitted_by):
+    table = table.drop(columns="cost").assign(wet=table.index % 3 == 0)
+    table.loc[10:20, "dose"] = table.loc[3, "soil"] = table.loc[4, "day"] = np.nan
+    table.to_csv("crops.csv", index=False)
+    table.to_parquet("crops.parquet")
+    frame = pd.read_csv("crops.csv")
+    if fitted_by == "command":
+        fit("data=crops.csv", f"target={TARGET}", *EXACT)
+    else:
+        Regressor(posterior="gp").fit(frame.drop(columns=TARGET), frame[TARGET]).save(
+            "run/model.pt"
+        )
+    model = Regressor.load("run/model.pt")
+    expected = np.reshape(model.predict(frame, return_std=True), (2, -1))
+    assert np.abs(expected[0] - table[TARGET])[30:].max() < 2
+    np.testing.assert_allclose(model.predict(table).ravel(), expected[0])
+    for data in ("crops.csv", "crops.parquet"):
+        result = predictions(proxygp, data)
+        np.testing.assert_allclose(result[[f"{TARGET}_mean", f"{TARGET}_std"]].T, expected)
+
+
+def test_a_model_of_format_1_takes_its_table_or_its_encoded_columns():
+    folder = Path(__file__).resolve().parents[1] / "fixtures" / "format_1"
+    model, then = Regressor.load(folder / "model.pt"), pd.read_csv(folder / "predictions.csv")
+    encoded = pd.DataFrame({"dose": then.dose, "soil=clay": 1, "soil=sand": 0, "day": range(4)})
+    for x in (pd.read_csv(folder / "rows.csv"), encoded, encoded.to_numpy()):
+        np.testing.assert_allclose(model.predict(x)[:, 0], then.growth_mean, rtol=1e-4)
+
+
+def test_repeated_settings_are_scored_as_new_ones(proxygp, fit, capsys):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.uniform(-1, 1, (40, 3)), columns=list("abc"))
+    frame["y"] = np.sin(2 * frame.a) + frame.b + rng.normal(0, 0.3, 40)
+    frame = frame.loc[rng.permutation(frame.index.repeat(8))]
+    frame.assign(y=frame.y + rng.normal(0, 0.02, 320)).to_csv("readings.csv", index=False)
+    metrics = fit("data=readings.csv", "target=y", *EXACT)
+    assert metrics["held_out_rows"] == 64 and metrics["targets"]["y"]["ensemble"]["rmse"] > 0.2
+    assert "repeat 40 settings" in capsys.readouterr().out
+
+
+def test_groups_are_held_out_whole_and_are_no_input(proxygp, fit):
+    batch = np.arange(10).repeat(6)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"batch": batch, "x": batch + rng.uniform(0, 0.05, 60)})
+    frame.assign(y=rng.normal(size=10)[batch] + rng.normal(0, 0.05, 60)).to_csv(
+        "b.csv", index=False
+    )
+    metrics = fit("data=b.csv", "target=y", "groups=batch", *EXACT)
+    assert (metrics["split"], metrics["held_out_rows"]) == ("groups", 12)
+    assert metrics["targets"]["y"]["ensemble"]["rmse"] > 0.3
+    model = Regressor.load("run/model.pt")
+    assert model.prior_["inputs"] == ["x"] and model.model_.groups.tolist() == batch.tolist()
+
+
+@pytest.mark.parametrize(
+    ("rows", "overrides", "kind"),
+    [
+        (slice(None, None, -1), [], "time"),
+        (slice(None), ["features=[step]"], "time"),
+        (np.arange(40) * 7 % 40, ["split=time"], "time"),
+        (np.arange(40) * 7 % 40, [], "random"),
+    ],
+)
+def test_a_table_ordered_by_date_is_scored_as_a_forecast(proxygp, fit, rows, overrides, kind):
+    step = np.arange(40)
+    frame = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=40), "step": step})
+    frame.assign(y=step + 100 * (step >= 32)).iloc[rows].to_csv("days.csv", index=False)
+    metrics = fit("data=days.csv", "target=y", *EXACT, *overrides)
+    assert metrics["split"] == kind
+    # Only a model that has seen none of the last 8 days misses each of them by the jump.
+    line = metrics["targets"]["y"]["linear"]
+    assert (line["rmse"] == pytest.approx(100)) == (kind == "time")
+    assert kind != "time" or line["r2"] == pytest.approx(1 - 100**2 / np.arange(8).var())
+
+
+def test_scores_and_intervals_follow_the_likelihood(proxygp, fit):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 150)
+    pd.DataFrame({"x": x, "y": np.exp(x + rng.normal(size=150))}).to_csv("skew.csv", index=False)
+    scores = fit("data=skew.csv", "target=y", "likelihood=lognormal", *EXACT)["targets"]["y"]
+    assert max(scores["ensemble"]["nll"], scores["proxy_gp"]["nll"]) < scores["linear"]["nll"] - 0.5
+    result = predictions(proxygp, "skew.csv")
+    assert np.median(np.log(result.y_upper / result.y_lower)) == pytest.approx(3.92, rel=0.2)
+
+
+@pytest.mark.parametrize("labels", [("low", "high", "mid"), (10, 2, 7)])
+def test_a_target_of_labels_is_classified(proxygp, fit, labels):
+    x = np.random.default_rng(0).uniform(-3, 3, (150, 2))
+    kind = np.array(labels)[np.digitize(np.abs(x[:, 0]), [1, 2])]  # which no line separates
+    frame = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "kind": kind})
+    frame.to_csv("kinds.csv", index=False)
+    declared = ["read.categories=[kind]"] * (labels[0] == 10)
+    scores = fit("data=kinds.csv", "target=kind", *declared)["targets"]["kind"]
+    assert scores["ensemble"]["accuracy"] > 0.9 > 0.7 > scores["logistic"]["accuracy"]
+    assert scores["ensemble"]["log_loss"] < 0.4 and scores["relevance"]["a"] > 0.3
+    model, result = Classifier.load("run/model.pt"), predictions(proxygp, "kinds.csv")
+    assert model.get_params() == Classifier().get_params()
+    assert result.kind_label.tolist() == model.predict(frame).tolist()
+    names = [f"kind_probability_{label}" for label in sorted(labels)]
+    np.testing.assert_allclose(result[names], model.predict_proba(frame), atol=1e-12)
+
+
+def test_several_targets_by_position(proxygp, fit, table):
+    fit("data=crops.csv", "target=[3,-1]", *QUICK)
     predicted = proxygp("predict", "model=run/model.pt", "data=crops.csv", into="predict")
     result = pd.read_csv(predicted / "predictions.csv").dropna()
+    assert list(result)[7:9] == ["cost_mean", "cost_std"]
     np.testing.assert_allclose(result.cost_mean, result.cost, atol=0.1)
 
 
@@ -97,7 +228,10 @@ def test_active_shortens_to_the_rows_there_are(proxygp, table, capsys):
     ("overrides", "cause"),
     [
         (["target=costs"], "Did you mean 'cost'"),
-        (["target=soil"], "line 2"),
+        (["target=[soil,cost]"], "must be the only target"),
+        (["target=cost", "split=groups"], "groups=COLUMN"),
+        (["target=cost", "split=last"], "split must be one of"),
+        (["target=cost", "groups=sol"], "Did you mean 'soil'"),
         (["target=cost", "features=[dose,cost]"], "both target and features"),
         (["target=cost", "test_fraction=1"], "test_fraction"),
         (["target=cost", "kernel.expression=erf(dims=[9])"], "kernel.expression"),

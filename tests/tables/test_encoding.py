@@ -134,3 +134,32 @@ def test_version_1_still_opens(table_of):
 def test_unusable_stored_forms_are_refused(change, cause):
     with pytest.raises(InputError, match=cause):
         Encoding.from_dict(VERSION_1 | change)
+
+
+@pytest.mark.parametrize("options", [{}, {"categories": ["A"]}])
+def test_a_factor_of_signs_uses_every_row(values_of, options):
+    values = values_of("A,B,y\n-,-,1\n+,-,2\n-,0,3\n+,+,4\n-,,5\n", **options)
+    assert_array_equal(values[:, :2], [[0, 1], [1, 0], [0, 1], [1, 0], [0, 1]])
+    assert_array_equal(values[:, 2:5], [[0, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0], [nan] * 3])
+
+
+def test_a_dash_among_other_values_is_a_gap(values_of):
+    assert_array_equal(values_of("a,b\n1,x\n-,-\n2,y\n")[1], [nan] * 3)
+
+
+def test_case_is_a_slip_in_words_in_training_as_in_prediction(table_of, encoding_of):
+    encoding = encoding_of("site\nNORTH\nnorth\nnorth\nsouth\n")
+    assert encoding.names == ["site=north", "site=south"]
+    assert_array_equal(encoding.encode(table_of("site\nNORTH\nNorth\n")).values, [[1, 0]] * 2)
+
+
+def test_case_tells_codes_and_declared_categories_apart(encoding_of):
+    assert encoding_of("gene\nAA\nAa\naa\n").parts[0].levels == ["AA", "Aa", "aa"]
+    assert encoding_of("gene\nAaBb\naabb\n", categories=["gene"]).names[1] == "gene=aabb"
+
+
+def test_declared_gaps_are_found_however_written_and_are_remembered(table_of, encoding_of):
+    content = "a;b;site\n-200,00;1;x\n1,5;<LOD;-200\n2,5;-200;y\n"
+    encoding = encoding_of(content, missing=["-200", "<LOD"])
+    expected = [[nan, 1, 1, 0], [1.5, nan, nan, nan], [2.5, nan, 0, 1]]
+    assert_array_equal(encoding.encode(table_of(content)).values, expected)

@@ -34,3 +34,12 @@ def test_output_is_standard_csv_with_every_row(table_of):
 def test_chosen_rows_and_clashing_names(table_of):
     text = render_csv(table_of("x,score\n1,2\n3,4\n5,6\n"), {"score": np.array([9, 8])}, [2, 0])
     assert text == "x,score_input,score\n5,6,9\n1,2,8\n"
+
+
+@pytest.mark.parametrize(
+    ("codec", "mark"),
+    [("utf-8-sig", "\ufeff"), ("cp1252", "\ufeff"), ("utf-16", "\ufeff"), ("utf-8", "")],
+)
+def test_accents_that_came_from_excel_go_back_with_a_byte_order_mark(table_of, codec, mark):
+    text = "Höhe,A\n1,+\n2,-\n"
+    assert render_csv(table_of(text.encode(codec)), {}) == mark + text

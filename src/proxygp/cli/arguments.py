@@ -7,8 +7,26 @@ from contextlib import suppress
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-_PATHS = ("data", "model", "runs", "resume", "prior.file", "hydra.run.dir", "hydra.sweep.dir")
-_FREE_TEXT = (*_PATHS, "target", "kernel.expression", "read.date_format", "read.sheet")
+_PATHS = (
+    "data",
+    "measured",
+    "model",
+    "run",
+    "runs",
+    "resume",
+    "prior.file",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+)
+_LISTS = ("read.categories", "read.missing")
+_COLUMNS = (*_LISTS, "target", "features", "groups")
+_FREE_TEXT = (*_PATHS, *_COLUMNS, "kernel.expression", "read.date_format", "read.sheet")
+# An entry of a list: quoted, or running to a comma or bracket that is not part of a unit.
+_ENTRY = re.compile(
+    r"""\s* ' (?:\\.|[^'])* ' | \s* " (?:\\.|[^"])* "
+      | (?: \( [^()]* \) | (?<=[^\[,]) \[ [^\[\]]* \] | [^,\[\]] )+""",
+    re.VERBOSE,
+)
 
 
 def for_hydra(arguments: Sequence[str]) -> list[str]:
@@ -19,11 +37,29 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
 def _quoted(argument: str) -> str:
     """Quote a path, a column name or an expression that Hydra would reject or read as a number."""
     key, _, value = argument.partition("=")
-    if key not in _FREE_TEXT or not value or value[0] in "'\"[":
+    if not value or value[0] in "'\"":
         return argument
+    if key in _LISTS and value[0] != "[" and value != "null":
+        value = f"[{value}]"
+    if key in _FREE_TEXT and value[0] != "[":
+        return argument if _is_kept(value, whole=True) else f"{key}={_in_quotes(value)}"
+    if key in _COLUMNS or (not value.isascii() and "{" not in value and key[0] != "-"):
+        return f"{key}={_ENTRY.sub(lambda entry: _entry(entry[0].strip()), value)}"
+    return argument
+
+
+def _entry(text: str) -> str:
+    return text if not text or text[0] in "'\"" or _is_kept(text, whole=False) else _in_quotes(text)
+
+
+def _is_kept(text: str, *, whole: bool) -> bool:
+    """Whether Hydra reads the text as meant. An entry of a list may be a position."""
     with suppress(HydraException):
-        (override,) = OverridesParser.create().parse_overrides([argument])
-        if not isinstance(override.value(), int | float):
-            return argument
-    escaped = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), value)
-    return f"{key}='{escaped}'"
+        value = OverridesParser.create().parse_overrides([f"key={text}"])[0].value()
+        return not isinstance(value, int | float) if whole else str(value) == text
+    return False
+
+
+def _in_quotes(text: str) -> str:
+    escaped = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), text)
+    return f"'{escaped}'"

@@ -1,55 +1,97 @@
-"""`proxygp fit`: regression on a table."""
+"""`proxygp fit`: regression or classification on a table."""
 
 from dataclasses import asdict
+from typing import Any
 
 import pandas as pd
 from sklearn.base import clone
 
-from proxygp.cli.datasets import read_labelled
+from proxygp.cli.datasets import Labelled, read_labelled, split_rows
 from proxygp.cli.job import Job
 from proxygp.cli.models import model_settings
 from proxygp.cli.schemas.tables import FitConfig
-from proxygp.estimators.evaluation import hold_out, relevance, scores_by_target
-from proxygp.estimators.regressor import PROXY_ROWS, Regressor
+from proxygp.estimators import evaluation
+from proxygp.estimators.classifier import Classifier
+from proxygp.estimators.regressor import Regressor
 from proxygp.model.model import Model
+from proxygp.model.proxy_view import PROXY_ROWS
 from proxygp.reporting.diagnostics import draw_diagnostics
+from proxygp.reporting.settings import override_key
 from proxygp.reporting.style import save_figure
+from proxygp.settings import CONFIG_KEYS, Settings
 from proxygp.storage import write_json
 
 
 def run(config: FitConfig, job: Job) -> None:
     job.refuse_used_directory()
-    model = Regressor(**asdict(model_settings(config, job)))
-    data = read_labelled(config, job)
+    settings = model_settings(config, job)
+    data = read_labelled(config, job, gaps=True, labels=True)
+    model = _classifier(settings, job) if data.has_labels else Regressor(**asdict(settings))
     Model(model, list(data.x), list(data.y))  # refuses settings that do not fit these columns
-    split = hold_out(data.x, data.y, config.test_fraction, config.seed)
-    (x_train, _), (x_test, y_test) = split
+    kind, split = split_rows(config, data)
+    trained, held = len(split.train[0]), len(split.test[0])
     with job.recording(job.describe(config)):
-        print(f"Fitting on {len(x_train):,} rows, to score on {len(x_test):,} others.", flush=True)
-        trial = clone(model).fit(*split.train)
-        predictions = {
-            "ensemble": trial.predict(x_test, return_std=True),
-            "proxy_gp": trial.predict_proxy(x_test),
+        print(f"Fitting on {trained:,} rows, to score on {held:,} others.", flush=True)
+        compare: Any = (
+            evaluation.compare_guesses if data.has_labels else evaluation.compare_forecasts
+        )
+        results = compare(_fitted(model, data, split.train[0].index), split)
+        scores = {
+            t: {name: one.scores() for name, one in own.items()} for t, own in results.items()
         }
-        scores = {name: scores_by_target(y_test, *pair) for name, pair in predictions.items()}
-        by_target = {t: {name: scores[name][t] for name in scores} for t in data.y.columns}
-        for target, own in by_target.items():
-            print(f"\n{target}\n{pd.DataFrame(own).T.to_string(float_format='{:.4g}'.format)}")
+        for target, own in scores.items():
+            text = pd.DataFrame(own, dtype=float).T.to_string(float_format="{:.4g}".format)
+            print(f"\n{target}\n{text}")
 
         print(f"\nFitting on all {len(data.x):,} rows.", flush=True)
-        model.fit(data.x, data.y)
+        model = _fitted(model, data, data.x.index)
         model.columns_ = data.inputs.to_dict()
         model.save(job.directory / "model.pt")
         write_json(job.directory / "prior.json", model.prior_)
+        _say_choices(model)
 
-        changes = relevance(model, data.x, data.inputs.sources)
-        for i, own in enumerate(by_target.values()):
+        changes = evaluation.relevance(model, data.x, data.inputs.sources)
+        for i, own in enumerate(scores.values()):
             own["relevance"] = changes.iloc[:, i].to_dict()
-        rows = {"rows": len(data.x), "held_out_rows": len(x_test)}
-        rows["incomplete_rows"] = data.incomplete_rows
-        rows["proxy_gp_rows"] = min(len(x_train), PROXY_ROWS)
-        write_json(job.directory / "metrics.json", rows | {"targets": by_target})
-        save_figure(
-            draw_diagnostics(y_test, predictions, changes), job.directory / "diagnostics.png"
-        )
+        summary = {
+            "rows": len(data.x),
+            "held_out_rows": held,
+            "incomplete_rows": data.incomplete_rows,
+            "rows_with_gaps": int(data.x.isna().any(axis=1).sum()),
+            "proxy_gp_rows": min(trained, PROXY_ROWS),
+            "split": kind,
+        }
+        write_json(job.directory / "metrics.json", summary | {"targets": scores})
+        effect = evaluation.effects(model, data.x)
+        figure = draw_diagnostics(results, changes, data.inputs, effect)
+        save_figure(figure, job.directory / "diagnostics.png")
     print(f"Results are in {job.directory}")
+
+
+def _classifier(settings: Settings, job: Job) -> Classifier:
+    """With its own defaults, wherever the config still holds the regressor's."""
+    given = {override_key(override) for override in job.overrides}
+    own = {
+        name: value
+        for name, value in Classifier.defaults().items()
+        if getattr(settings, name) == getattr(Settings, name)
+        and given.isdisjoint((name, CONFIG_KEYS[name]))
+    }
+    return Classifier(**asdict(settings) | own)
+
+
+def _fitted(template: Regressor | Classifier, data: Labelled, rows: pd.Index) -> Any:
+    y = data.y.iloc[rows, 0] if data.has_labels else data.y.iloc[rows]
+    groups = None if data.groups is None else data.groups[rows]
+    return clone(template).fit(data.x.iloc[rows], y, groups=groups)
+
+
+def _say_choices(model: Regressor | Classifier) -> None:
+    if ranking := model.prior_.get("search"):
+        print("\nkernel=auto, the best first. Any of these can be given as kernel.expression.")
+        print(f"{'evidence':>10}  expression")
+        for entry in ranking:
+            print(f"{entry['evidence']:10.1f}  {entry['kernel']}")
+    if isinstance(model, Regressor) and model.likelihood == "auto":
+        for target, name in model.likelihood_.items():
+            print(f"likelihood=auto chose {name} for {target}.")

@@ -1,19 +1,30 @@
-"""`proxygp predict`: every row of a table, with a mean and a standard deviation per target."""
+"""`proxygp predict`: every row of a table, with what the model expects of it."""
+
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from proxygp.cli.datasets import Candidates, read_candidates
 from proxygp.cli.job import Job
 from proxygp.cli.schemas.tables import PredictConfig
-from proxygp.estimators.base import Array
+from proxygp.estimators.classifier import Classifier
 from proxygp.estimators.regressor import Regressor
+from proxygp.storage import read_state
 from proxygp.tables import render_csv
+
+_KINDS: dict[str, type[Regressor | Classifier]] = {c.kind: c for c in (Regressor, Classifier)}
+
+Columns = dict[str, NDArray[Any]]
 
 
 def run(config: PredictConfig, job: Job) -> None:
     job.refuse_used_directory()
-    model = Regressor.load(job.path(config.model), config.device)
-    data = read_candidates(model, config, job)
+    state = read_state(job.path(config.model), *_KINDS)
+    kind = state.get("kind", Regressor.kind)  # format 1 had no other
+    model = _KINDS[kind].from_state(state, config.device)
+    data = read_candidates(model, config, job, gaps=True)
     with job.recording(job.describe(config)) as record:
         record.write("predictions.csv", render_csv(data.table, predicted_columns(model, data)))
     print(
@@ -22,13 +33,29 @@ def run(config: PredictConfig, job: Job) -> None:
     )
 
 
-def predicted_columns(model: Regressor, data: Candidates) -> dict[str, Array]:
-    """A value for every row of the table: NaN where the row is incomplete."""
+def predicted_columns(model: Regressor | Classifier, data: Candidates) -> Columns:
+    """A value for every row of the table: NaN where the row is not among `data.rows`."""
+    columns = _labels(model, data.x) if isinstance(model, Classifier) else _numbers(model, data.x)
+    every = pd.DataFrame(columns, index=data.rows).reindex(range(len(data.table)))
+    return {name: every[name].to_numpy() for name in columns}
+
+
+def _numbers(model: Regressor, x: Any) -> Columns:
     names = model.model_.targets
-    results = np.full((2, len(data.table), len(names)), np.nan)
-    results[:, data.rows] = np.reshape(model.predict(data.x, return_std=True), (2, -1, len(names)))
+    moments = np.reshape(model.predict(x, return_std=True), (2, -1, len(names)))
+    interval = model.predict_quantiles(x, [0.025, 0.975]).reshape(-1, 2, len(names)).swapaxes(0, 1)
     return {
-        f"{name}_{kind}": results[k, :, i]
+        f"{name}_{kind}": values[k, :, i]
+        for kinds, values in ((("mean", "std"), moments), (("lower", "upper"), interval))
         for i, name in enumerate(names)
-        for k, kind in enumerate(("mean", "std"))
+        for k, kind in enumerate(kinds)
+    }
+
+
+def _labels(model: Classifier, x: Any) -> Columns:
+    classes, probabilities = model.classes_, model.predict_proba(x)
+    name = model.model_.targets[-1].removesuffix(f"={classes[-1]}")
+    return {f"{name}_label": classes.astype(object)[probabilities.argmax(1)]} | {
+        f"{name}_probability_{label}": column
+        for label, column in zip(classes, probabilities.T, strict=True)
     }

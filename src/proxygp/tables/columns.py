@@ -97,6 +97,11 @@ class DateColumn:
         counts = (months - origin.astype("M8[M]")).astype(float)
         return np.interp(days, knots, counts)[:, None], dates.notes
 
+    def moments(self, values: np.ndarray) -> np.ndarray:
+        """The dates that these numbers stand for, to within a day or two if they count months."""
+        seconds = {"hours": 3600, "days": 86_400, "months": 2_629_746}[self.unit]
+        return np.asarray(np.datetime64(self.origin) + (values * seconds).astype("m8[s]"))
+
 
 def _day_in(months: np.ndarray, day: int) -> np.ndarray:
     """That day of each month, or the month's last if it is shorter."""

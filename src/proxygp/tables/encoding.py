@@ -94,7 +94,7 @@ class Encoding:
         return cls._located(table, parts, missing, [])
 
     @classmethod
-    def numeric(cls, names: Sequence[str]) -> "Encoding":
+    def numeric(cls, names: Sequence[object]) -> "Encoding":
         """For a model fitted on arrays, whose columns are numbers in this order."""
         return cls([NumberColumn(str(name)) for name in names], list(range(len(names))), len(names))
 

@@ -14,6 +14,8 @@ class FitConfig(ModelConfig):
     target: Any
     features: Any
     test_fraction: float
+    split: str
+    groups: Any
 
 
 @dataclass
