@@ -1,15 +1,16 @@
 import json
+import shutil
 import sys
 import warnings
 from pathlib import Path
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
-import torch
 
 MODULE = """
-import gymnasium, numpy as np
+import gymnasium, numpy as np, torch
 
 class Drift(gymnasium.Env):
     def __init__(self, nan_at=None, unbounded=False, ends_at=None):
@@ -28,7 +29,26 @@ class Drift(gymnasium.Env):
         self.state = 0.5 * self.state + action + (np.nan if self.steps == self.nan_at else 0)
         return self.state, self.state[0] - self.state[1], self.time == self.ends_at, False, {}
 
+class Nested(Drift):
+    def __init__(self):
+        super().__init__()
+        self.action_space = gymnasium.spaces.Discrete(3, start=1)
+        self.observation_space = gymnasium.spaces.Dict(at=self.observation_space)
+
+    def reset(self, **options):
+        return {"at": super().reset(**options)[0]}, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        state, *rest = super().step(np.array([action == 2, 0]))
+        return {"at": state}, *rest
+
+class Corner:
+    def __init__(self, horizon, side=1): self.plan = torch.full((horizon, 2, 1), float(side))
+    def policy(self, actions, generator): return lambda returns: self.plan[0, :, 0]
+
 gymnasium.register("Drift-v0", Drift)
+gymnasium.register("Nested-v0", Nested)
 
 def reward(state, action, next_state): return next_state[..., 0] - next_state[..., 1]
 def doubled(state, action, next_state): return 2 * reward(state, action, next_state)
@@ -50,7 +70,8 @@ def train(proxygp):
 
     yield run
     sys.modules.pop("drift", None)
-    gymnasium.registry.pop("Drift-v0", None)
+    for name in ("Drift-v0", "Nested-v0"):
+        gymnasium.registry.pop(name, None)
 
 
 @pytest.mark.parametrize("planner", ["random_shooting", "icem", "mppi"])
@@ -61,16 +82,15 @@ def test_plans_stay_inside_a_lopsided_action_box_and_improve(train, capsys, plan
         "planner.trajectories=200",
         "env.termination=drift.far",
     )
-    random, _, planned = torch.load(run / "checkpoint.pt")["trainer"]["episodes"]
-    actions = torch.cat([random["actions"], planned["actions"]]).numpy()
+    actions = pd.read_csv(run / "transitions.csv").filter(like="action").to_numpy()
     assert (actions >= [0, -5]).all() and (actions <= [3, -1]).all()
-    np.testing.assert_allclose(planned["actions"].mean(0), [3, -5], atol=1)
+    np.testing.assert_allclose(actions[-12:].mean(0), [3, -5], atol=1)
     assert "Warning" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("prior", ["tuned", "cross_validated"])
 def test_episodes_may_end_after_a_single_step(proxygp, train, prior):
-    run = train("+env.kwargs.ends_at=1", f"prior={prior}")
+    run = train("+env.kwargs.ends_at=1", "random_steps=0", "env.reward=learned", f"prior={prior}")
     assert proxygp.episodes(run)["timesteps"] == ["1", "2", "3"]
 
 
@@ -89,7 +109,7 @@ def test_an_environment_on_the_global_generator_resumes_from_another_directory(
     record = json.loads((run / "run.json").read_text())
     (run / "run.json").write_text(json.dumps(record | {"status": "running"}))
     sys.path.remove(str(Path.cwd()))
-    del sys.modules["drift"], gymnasium.registry["Drift-v0"]
+    del sys.modules["drift"], gymnasium.registry["Drift-v0"], gymnasium.registry["Nested-v0"]
     monkeypatch.chdir(run)
     proxygp.resume(run)
     assert proxygp.episodes(run) == expected
@@ -98,7 +118,6 @@ def test_an_environment_on_the_global_generator_resumes_from_another_directory(
 @pytest.mark.parametrize(
     ("override", "cause"),
     [
-        ("env.id=CartPole-v1", "Discrete"),
         ("+env.kwargs.unbounded=true", "unbounded actions"),
         ("env.reward=drift.unbatched", "env.reward must return a tensor of shape"),
         ("env.reward=drift.column", "env.reward must return a tensor of shape"),
@@ -129,3 +148,18 @@ def test_an_environment_that_cannot_render_costs_only_the_animation(train, capsy
     run = train("animation=true", "episodes=1")
     assert "No episode.gif" in capsys.readouterr().err
     assert json.loads((run / "run.json").read_text())["status"] == "finished"
+
+
+def test_an_environment_with_dicts_and_choices_needs_no_code(proxygp, train):
+    run = proxygp.train("env=custom", "env.id=drift:Nested-v0", "bnn.max_steps=50", "episodes=4")
+    assert pd.read_csv(run / "transitions.csv").action_0[-12:].tolist().count(2) >= 10
+
+
+def test_a_users_planner_takes_the_keys_that_it_names(proxygp, train):
+    run = train("planner._target_=drift.Corner", "+planner.side=-1", "episodes=1")
+    proxygp.resume(run, "episodes=2")
+    actions = pd.read_csv(run / "transitions.csv").filter(like="action")[10:]
+    assert actions.to_numpy().tolist() == [[0, -5]] * 14
+    typo = "planner._target_=drift.Corner", "+planner.sight=1"
+    shutil.rmtree(run)
+    assert "no setting planner.sight" in proxygp.refusal(train, *typo)

@@ -25,8 +25,36 @@ def test_an_extended_run_equals_an_unbroken_one(proxygp):
     assert not any(Path("outputs/train").iterdir())
 
 
+def test_a_run_cut_within_an_episode_extends_to_an_unbroken_one(proxygp, capsys):
+    run = proxygp.train("max_timesteps=17", "evaluate_every=15", "evaluation_episodes=1")
+    assert proxygp.episodes(run)["timesteps"] == ["12", "17"]
+    proxygp.resume(run, "episodes=4")
+    assert "already reached max_timesteps" in capsys.readouterr().out
+    assert "max_timesteps" in proxygp.refusal(proxygp.resume, run, "max_timesteps=16")
+    proxygp.resume(run, "max_timesteps=30")
+    unbroken = proxygp.train(
+        "max_timesteps=30", "evaluate_every=15", "evaluation_episodes=1", into="unbroken"
+    )
+    assert proxygp.episodes(run) == proxygp.episodes(unbroken)
+    for name in ("transitions.csv", "evaluation.csv"):
+        assert (run / name).read_text() == (unbroken / name).read_text()
+
+
+def test_a_run_begun_on_a_gpu_goes_on_without_one(proxygp):
+    path = proxygp.train("episodes=1") / "checkpoint.pt"
+    content = torch.load(path)
+    agent = content["trainer"]["agent"]
+    for settings in content["origin"]["config"], agent["dynamics"]["model"]["settings"]:
+        settings["device"] = "cuda:7"
+    torch.save(content, path)
+    assert "device=cpu" in proxygp.refusal(proxygp.resume, "run", "episodes=2")
+    proxygp.resume("run", "episodes=2", "device=cpu")
+    assert proxygp.episodes("run") == proxygp.episodes(proxygp.train("episodes=2", into="cpu"))
+
+
 def test_dying_in_any_write_loses_nothing(proxygp, monkeypatch):
-    expected, real_fsync = proxygp.episodes(proxygp.train("episodes=2")), os.fsync
+    cheap = "episodes=2", "prior=default", "env.max_steps=6"
+    expected, real_fsync = proxygp.episodes(proxygp.train(*cheap)), os.fsync
     for fatal in range(1, 100):
         writes = iter(range(1000))
 
@@ -37,7 +65,7 @@ def test_dying_in_any_write_loses_nothing(proxygp, monkeypatch):
 
         monkeypatch.setattr(os, "fsync", fsync)
         try:
-            proxygp.train("episodes=2", into=f"run{fatal}")
+            proxygp.train(*cheap, into=f"run{fatal}")
             break
         except Killed:
             monkeypatch.setattr(os, "fsync", real_fsync)
@@ -48,7 +76,8 @@ def test_dying_in_any_write_loses_nothing(proxygp, monkeypatch):
 
 @pytest.mark.parametrize(("sent", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
 def test_a_signal_stops_the_run_and_it_resumes_exactly(proxygp, sent, code):
-    command = [*proxygp.program, "train", *proxygp.tiny[1:], "episodes=12", "hydra.run.dir=my run"]
+    settings = "episodes=8", "prior=default"
+    command = [*proxygp.program, "train", *proxygp.tiny[1:], *settings, "hydra.run.dir=my run"]
     process = subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
@@ -66,7 +95,7 @@ def test_a_signal_stops_the_run_and_it_resumes_exactly(proxygp, sent, code):
     else:
         assert json.loads(Path("my run/run.json").read_text())["status"] == "stopped"
         proxygp(*shlex.split(errors.splitlines()[-1])[1:], into=None)
-    assert proxygp.episodes("my run") == proxygp.episodes(proxygp.train("episodes=12"))
+    assert proxygp.episodes("my run") == proxygp.episodes(proxygp.train(*settings))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +140,7 @@ def test_a_truncated_checkpoint_points_to_the_one_before(proxygp):
 
 def test_a_newer_checkpoint_asks_for_an_upgrade(proxygp):
     path = proxygp.train("episodes=1") / "checkpoint.pt"
-    torch.save(torch.load(path) | {"format_version": 2}, path)
+    torch.save(torch.load(path) | {"format_version": 99}, path)
     assert "Upgrade proxygp" in proxygp.refusal(proxygp.resume, "run")
 
 

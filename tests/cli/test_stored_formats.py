@@ -1,12 +1,15 @@
 """Files that a release wrote. Every later version must open them as they are."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from proxygp import Regressor
+from proxygp import Agent, Regressor
+from proxygp.reporting.run_record import read_record
+from proxygp.reporting.settings import flattened
 
 FORMATS = sorted((Path(__file__).resolve().parents[1] / "fixtures").glob("format_*"))
 
@@ -22,10 +25,36 @@ def test_a_checkpoint_resumes_and_plots(proxygp, stored):
     assert pd.read_csv(plot / "comparison.csv").timesteps.tolist() == [12, 24]
     proxygp.resume(stored / "run", "episodes=3")
     after = proxygp.episodes(stored / "run")
-    assert {column: values[:2] for column, values in after.items()} == before
+    assert {column: after[column][:2] for column in before} == before
     # The stored networks' error on the next episode shows that they came back whole.
     expected = pd.read_csv(stored / "third_episode.csv")
     assert float(after["model_rmse"][2]) == pytest.approx(expected.model_rmse[0], rel=0.05)
+
+
+def test_a_stored_run_gives_its_agent(proxygp, stored):
+    agent = Agent.load(stored / "run")
+    assert agent.dynamics.rows == 24 and abs(agent.act([0, 0, 3, 0], explore=False)) <= 1
+    evaluation = proxygp("evaluate", f"run={stored}/run", "episodes=1") / "evaluation.csv"
+    assert pd.read_csv(evaluation).steps.tolist() == [12]
+
+
+def test_episodic_is_what_format_1_recommended(proxygp):
+    then = read_record(FORMATS[0] / "run", "train")["origin"]
+    run = proxygp("train", "experiment=episodic", *then["overrides"])
+    assert read_record(run, "train")["origin"]["config"] == then["config"]
+    now, then = (pd.read_csv(d / "episodes.csv") for d in (run, FORMATS[0] / "run"))
+    assert now.reward[0] == pytest.approx(then.reward[0], rel=1e-9)
+    assert now.reward[1] == pytest.approx(then.reward[1], rel=0.1)
+
+
+def test_the_thesis_protocol_sets_every_later_key_as_format_1_behaved(proxygp):
+    written = json.loads((FORMATS[0] / "run" / "run.json").read_text())["origin"]["config"]
+    migrated = flattened(read_record(FORMATS[0] / "run", "train")["origin"]["config"])
+    run = proxygp("train", "experiment=thesis", "episodes=1", *proxygp.tiny[-2:])
+    thesis = flattened(read_record(run, "train")["origin"]["config"])
+    added = migrated.keys() - flattened(written).keys()
+    assert "explore" in added and {k: thesis[k] for k in added} == {k: migrated[k] for k in added}
+    assert (thesis["bnn.max_steps"], thesis["planner.trajectories"]) == (200, 1000)
 
 
 def test_a_prior_file_starts_a_run(proxygp, stored):

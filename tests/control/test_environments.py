@@ -5,13 +5,14 @@ from gymnasium.utils.env_checker import check_env
 from scipy.integrate import solve_ivp
 
 from proxygp.control import cartpole
+from proxygp.control.task import Task, make_env
 
 G, POLE, TOTAL, LENGTH, FRICTION = 9.82, 0.5, 1.0, 0.6, 0.1
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")
-def test_cartpole_is_a_valid_environment_that_renders(shipped_task):
-    env = shipped_task("cartpole").make(render_mode="rgb_array")
+def test_cartpole_is_a_valid_environment_that_renders(shipped):
+    env = make_env(shipped("cartpole"), render_mode="rgb_array")
     check_env(env.unwrapped)
     env.reset(seed=0)
     env.unwrapped.state = np.array([0, 0, np.pi / 2, 0])
@@ -38,13 +39,13 @@ def test_cartpole_step_matches_scipy():
 
 
 @pytest.mark.parametrize(("friction", "conserved"), [(0.0, True), (0.1, False)])
-def test_only_the_frictionless_cartpole_conserves_energy(shipped_task, friction, conserved):
+def test_only_the_frictionless_cartpole_conserves_energy(shipped, friction, conserved):
     def energy(state):
         _, v, angle, w = state
         kinetic = TOTAL * v**2 / 2 + POLE * LENGTH * w * (LENGTH * w / 6 - v * np.cos(angle) / 2)
         return kinetic + POLE * G * LENGTH / 2 * np.cos(angle)
 
-    env = shipped_task("cartpole", kwargs={"friction": friction}).env
+    env = make_env(shipped("cartpole", kwargs={"friction": friction}))
     env.reset(seed=0)
     env.unwrapped.state = start = np.array([0, 0.5, 0.8, 1.0])
     drift = max(abs(energy(env.step(np.zeros(1, "f4"))[0]) - energy(start)) for _ in range(200))
@@ -58,28 +59,37 @@ def test_cartpole_reward():
     )
 
 
-@pytest.mark.parametrize("name", ["cartpole", "pendulum"])
-def test_batched_functions_agree_with_the_environment(shipped_task, name):
-    task = shipped_task(name)
-    task.action_space.seed(0)
-    state, done, steps = task.env.reset(seed=0)[0], False, 0
-    while not done:
-        action = task.action_space.sample()
-        after, reward, _, done, _ = task.env.step(action)
+@pytest.mark.parametrize("name", ["cartpole", "pendulum", "mountain_car", "reacher"])
+def test_batched_functions_agree_with_the_environment(shipped, name):
+    if name == "reacher":
+        pytest.importorskip("mujoco")
+    settings = shipped(name)
+    env = make_env(settings)
+    functions = {key: getattr(settings, key) for key in ("reward", "termination", "dynamics")}
+    task = Task.of(env, **functions)
+    env.action_space.seed(0)
+    state, ended, truncated = env.reset(seed=0)[0], False, False
+    while not (ended or truncated):
+        action = np.sign(state[1:]) if name == "mountain_car" else env.action_space.sample()
+        action[action == 0] = 1
+        after, reward, ended, truncated, _ = env.step(action)
         s, a, n = (torch.tensor(v, dtype=torch.float64) for v in (state, action, after))
-        np.testing.assert_allclose(task.dynamics(s, a), after, atol=1e-5)
         assert float(task.reward(s, a, n)) == pytest.approx(reward, abs=1e-5)
-        state, steps = after, steps + 1
-    assert steps == 200
+        assert ended == bool(task.termination and task.termination(n))
+        if task.dynamics:
+            np.testing.assert_allclose(task.dynamics(s, a), after, atol=1e-5)
+        state = after
+    assert ended == (name == "mountain_car")
 
 
-def test_inverted_pendulum_terminates_where_mujoco_does(shipped_task):
+def test_inverted_pendulum_terminates_where_mujoco_does(shipped):
     pytest.importorskip("mujoco")
-    task = shipped_task("inverted_pendulum")
-    task.env.reset(seed=0)
+    env = make_env(settings := shipped("inverted_pendulum"))
+    task = Task.of(env, termination=settings.termination)
+    env.reset(seed=0)
     flags = []
     for _ in range(30):
-        state, _, terminated, _, _ = task.env.step(np.full(1, 0.1, "f4"))
+        state, _, terminated, _, _ = env.step(np.full(1, 0.1, "f4"))
         flags.append(terminated)
         assert bool(task.termination(torch.tensor(state))) == terminated
     assert not flags[0] and flags[-1]

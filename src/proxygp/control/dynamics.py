@@ -20,6 +20,8 @@ from proxygp.settings import Settings
 _SETTLED_ROWS = 200
 _SETTLING_GROWTH = 1.25
 _MAX_SPREAD = 25.0
+# Of an output's deviation. Finer knowledge is not sought, or a noise-free system would never bore.
+_RESOLUTION = 0.1
 
 
 class Scores(NamedTuple):
@@ -40,7 +42,8 @@ class LearnedDynamics:
         inputs = [f"sin_{name}" if i in self._encoded else name for i, name in enumerate(names)]
         inputs += [f"action_{i}" for i in range(task.actions.size)]
         inputs += [f"cos_{names[i]}" for i in self._encoded]
-        self.model = Model(model, inputs, names + ["reward"] * (task.reward is None))
+        targets = names + ["reward"] * (task.reward is None)
+        self.model = Model(model, inputs, targets, transforms=False)
         self.calibration = OnlineCalibration(len(self.model.targets))
 
     @property
@@ -60,8 +63,9 @@ class LearnedDynamics:
         """Along the present posterior's paths."""
         model, settings = self.model, self.settings
         spread = (model.spread() * self.calibration.factor()).clamp(1, _MAX_SPREAD)
-        plain = torch.ones_like(spread)
-        precision = spread / torch.tensor([prior.noise for prior in model.priors()])
+        plain, scale = torch.ones_like(spread), model.y_scaler.scale
+        noise = torch.tensor([prior.noise for prior in model.priors()])
+        precision = spread / (noise + _RESOLUTION**2 * model.y.var(0, correction=0) / scale**2)
         stretch = 0 * plain
         if settings.propagation == "mean":
             paths, rivals = model.paths(1, spread=0 * plain), model.paths(1, spread=plain)
@@ -70,7 +74,7 @@ class LearnedDynamics:
             paths = rivals = model.paths(count, spread=plain)
             precision /= 2  # the gap between two paths has twice the variance of either
             if settings.paths > 1:
-                # For independent paths f and g, f + c (f − g) has (1 + c)² + c² times their variance.
+                # For independent paths, f + c (f − g) has (1 + c)² + c² times the variance of f.
                 stretch = ((2 * spread - 1).sqrt() - 1) / 2
         scalers = model.x_scaler, model.y_scaler
         return PathRollouts(paths, rivals, stretch, precision, scalers, self._encoded)

@@ -1,0 +1,190 @@
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import proxygp
+from proxygp import Agent
+from proxygp.control import pendulum
+from proxygp.control.transitions_file import write_transitions
+from proxygp.errors import InputError
+
+SMALL = {"width": 10, "horizon": 5, "trajectories": 32}
+
+
+def distance(state, action, next_state):
+    return -next_state[..., 0].abs()
+
+
+def same(a, b):
+    torch.testing.assert_close(a.experience.all(), b.experience.all(), rtol=0, atol=0)
+    assert (a.episode, a.dynamics.rows) == (b.episode, b.dynamics.rows)
+
+
+def test_it_swings_the_pendulum_up_in_its_first_episode(play, device):
+    env = gymnasium.make("Pendulum-v1")
+    rewards = play(Agent(env, pendulum.reward, device=device), env, 200)
+    assert rewards[:30].mean() < -2 < -0.1 < rewards[-30:].mean()
+
+
+@pytest.mark.parametrize("centre", [0, 101325, 1e7])
+@pytest.mark.parametrize("given", [True, False])
+def test_a_state_far_from_zero_is_controlled_as_well(tank, play, centre, given):
+    def reward(state, action, next_state):
+        return -(next_state[..., 0] - centre).abs()
+
+    rewards = play(Agent(tank(), reward if given else None, **SMALL), tank(centre), 50)
+    assert rewards[-10:].mean() > (-0.02 if given else -0.15)
+
+
+def test_a_function_that_takes_only_float32_gets_it(tank, play):
+    def reward(state, action, next_state):
+        return -((next_state - 5000) @ torch.ones(1)).abs()
+
+    assert play(Agent(tank(), reward, **SMALL), tank(5000), 40)[-1] > -0.05
+
+
+def test_it_learns_to_avoid_endings_with_discrete_actions(play):
+    env = gymnasium.make("CartPole-v1")
+    agent = Agent(env, learn_every=20)
+    lengths = (len(play(agent, env, 150, seed)) for seed in range(12))
+    assert 150 in lengths
+
+
+def test_the_model_is_updated_on_schedule(tank, play):
+    def rows(steps, **settings):
+        agent = Agent(tank(), distance, **SMALL, **settings)
+        play(agent, tank(), steps)
+        return agent.dynamics.rows
+
+    assert rows(6, random_steps=7) == 0
+    assert rows(14, random_steps=7, learn_every=4) == 12
+    assert rows(14, random_steps=7, learn_every=None) == 7
+    assert rows(14, random_episodes=1, learn_every=1) == 0
+    assert rows(3, random_steps=0, learn_every=1) == 3
+
+
+def test_a_prior_that_is_not_retuned_is_fixed_only_once_it_has_enough_rows(tank, play):
+    agent = Agent(tank(), distance, retune=False, learn_every=100, **SMALL)
+    play(agent, tank(), 300)
+    assert (agent.dynamics.rows, agent.dynamics.model.tuning.rows) == (300, 200)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1, 2], [0], 0, [1]), r"shape \(2,\), and its space has shape \(1,\)"),
+        (([1], [0], 0, [[1], [2]]), "batch of 2"),
+        (([1], [0], 0, [np.inf]), "infinite"),
+        (([1], [2], 0, [1]), "outside the action space"),
+        (([1], [0], np.nan, [1]), "reward is NaN"),
+    ],
+)
+def test_a_bad_transition_is_named_and_changes_nothing(tank, play, arguments, message):
+    agent, twin = (Agent(tank(), distance, **SMALL) for _ in range(2))
+    for own in (agent, twin):
+        play(own, tank(), 12)
+    with pytest.raises(InputError, match=message):
+        agent.observe(*arguments, False)
+    with pytest.raises(InputError, match="shape"):
+        agent.act([1, 2])
+    same(agent, twin)
+    assert agent.act([1]) == twin.act([1])
+
+
+def test_a_saved_agent_goes_on_as_it_would_have(tank, play, tmp_path):
+    model = proxygp.Regressor(width=8, calibrate=False, max_steps=20)
+    agent = Agent(tank(), distance, 3, model=model, planner="mppi", horizon=4, trajectories=20)
+    play(agent, tank(), 17)
+    agent.save(tmp_path / "agent.pt")
+    with pytest.raises(InputError, match=r"Agent.load\(path, reward=...\)"):
+        Agent.load(tmp_path / "agent.pt")
+    loaded = Agent.load(tmp_path / "agent.pt", reward=distance)
+    for own in (agent, loaded):
+        play(own, tank(), 8)
+    same(agent, loaded)
+
+
+def test_a_file_cannot_name_code_from_elsewhere(tmp_path):
+    Agent(gymnasium.make("Pendulum-v1"), pendulum.reward).save(path := tmp_path / "agent.pt")
+    assert Agent.load(path).task.reward is pendulum.reward
+    content = torch.load(path)
+    content["agent"]["task"]["functions"]["reward"] = "torch.addcmul"
+    torch.save(content, path)
+    with pytest.raises(InputError, match="holds no code"):
+        Agent.load(path)
+
+
+def test_predict_takes_batches_and_leaves_the_agent_alone(tank, play):
+    agent, twin = (Agent(tank(), distance, **SMALL) for _ in range(2))
+    for own in (agent, twin):
+        play(own, tank(), 30)
+    actions, state = agent.predict(np.array([[0.6], [-0.6]]), None, np.ones(2, bool))
+    assert actions.shape == (2, 1) and actions[0] < -0.5 < 0.5 < actions[1]
+    _, kept = agent.predict(np.array([[0.5], [-0.5]]), state, np.array([False, True]))
+    assert kept[0] is state[0] and kept[1] is not state[1]
+    assert agent.predict(np.array([0.6]))[0] == actions[0]
+    assert agent.act([1]) == twin.act([1])
+
+
+def test_a_users_planner_gets_values_to_maximise(tank, play):
+    class Bang:
+        def policy(self, actions, generator):
+            plans = torch.tensor([[[-1.0, 0, 1]]])
+            return lambda returns: plans[0, :, returns(plans).argmax()]
+
+    assert isinstance(Bang(), proxygp.Planner)
+    agent = Agent(tank(), distance, planner=Bang(), width=10)
+    assert play(agent, tank(), 30)[-1] > -0.06
+    assert set(agent.experience.all().actions[10:, 0].tolist()) <= {-1, 0, 1}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"explore": -1}, "explore must be"),
+        ({"horizen": 5}, "no setting planner.horizen"),
+        ({"planner": object()}, "policy"),
+        ({"model": "gp"}, "proxygp.Regressor"),
+        ({"likelihood": "counts"}, "likelihood must be"),
+        ({"dynamics": torch.add}, "needs env.reward"),
+    ],
+)
+def test_bad_settings_are_refused(tank, settings, message):
+    with pytest.raises(InputError, match=message):
+        Agent(tank(), **settings)
+
+
+@pytest.fixture
+def logged(tank, play, tmp_path):
+    agent = Agent(tank(), distance, random_episodes=1)
+    play(agent, tank(), 30)
+    write_transitions(tmp_path / "log.csv", agent.task, agent.experience.all())
+    return tmp_path / "log.csv", agent.experience.all()
+
+
+def test_logged_transitions_replace_the_random_start(tank, play, logged):
+    path, seen = logged
+    agent = Agent(tank(), distance, data=path, **SMALL)
+    torch.testing.assert_close(agent.experience.all()[1:], seen[1:], rtol=0, atol=0)
+    assert play(agent, tank(), 10)[-1] > -0.15
+
+
+@pytest.mark.parametrize(
+    ("line", "cell", "value", "message"),
+    [
+        (1, 1, "level", "line 1: it lacks the column 'state_0'"),
+        (1, 0, "state_1", "line 1: it has the unknown column 'state_1'"),
+        (4, 4, "nan", "line 4, column next_state_0: 'nan'"),
+        (5, 3, "", "line 5, column reward"),
+        (6, 2, "1.5", "line 6, column action_0: 1.5 is outside"),
+        (7, 5, "2", "line 7, column terminated"),
+        (8, 5, "0,0", "line 8: it has 7 cells"),
+    ],
+)
+def test_bad_logs_are_refused_by_column_and_line(tank, logged, line, cell, value, message):
+    rows = [text.split(",") for text in logged[0].read_text().splitlines()]
+    rows[line - 1][cell] = value
+    logged[0].write_text("\n".join(map(",".join, rows)))
+    with pytest.raises(InputError, match=message):
+        Agent(tank(), data=logged[0])

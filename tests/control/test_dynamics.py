@@ -1,0 +1,169 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+from sklearn.linear_model import LogisticRegression
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from proxygp import Agent
+from proxygp.control.calibration import OnlineCalibration
+from proxygp.control.endings import Endings, split_rewards
+from proxygp.control.experience import Transitions
+
+ENV = SimpleNamespace(observation_space=Box(-99, 99, (3,)), action_space=Box(-1, 1, (2,)))
+START, NEAR = torch.tensor([7.0, -0.5, -1.0]).double(), torch.zeros(3, dtype=torch.bool)
+
+
+def transitions(states, actions, after, rewards=None, ended=None):
+    none = torch.zeros(len(states)).double()
+    rewards, ended = (none if part is None else part.double() for part in (rewards, ended))
+    return Transitions(none + 1, states, actions, rewards, after, ended)
+
+
+def fitted(reward_scale=1, errors=1.96, **settings):
+    """An agent that has learned 60 transitions, whose last errors were `errors` deviations."""
+    generator = torch.Generator().manual_seed(0)
+    states, actions = torch.randn(60, 5, generator=generator).double().split([3, 2], 1)
+    after = states + 0.1 * (states.flip(1).sin() + actions[:, :1])
+    settings = {"width": 9, "members": 3, "prior": "default", "device": "cpu"} | settings
+    agent = Agent(ENV, **settings)
+    rewards = reward_scale * states[:, 1].cos()
+    agent.experience.add(transitions(states, actions, after, rewards, after[:, 1] > 1.5))
+    agent.learn()
+    calibration = agent.dynamics.calibration
+    calibration.add(torch.full((20, calibration.errors.shape[1]), errors))
+    return agent
+
+
+def forecast(agent, actions):
+    with torch.no_grad():
+        return agent.dynamics.rollouts.starting_at(START, NEAR, curious=True)(actions)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"paths": 1}, {"paths": 3, "angles": (2, 0)}, {"propagation": "mean"}], ids=str
+)
+def test_compiled_rollouts_match_plain_ones(settings):
+    rollouts = (agent := fitted(errors=3.0, **settings)).dynamics.rollouts
+    if not (library := rollouts._library):
+        pytest.skip("needs a C++ compiler")
+    for trajectories in (1, 2, 65, 200):
+        actions = torch.randn(6, 2, trajectories)
+        rollouts._library = library
+        fast = forecast(agent, actions)
+        rollouts._library = None
+        torch.testing.assert_close(fast, forecast(agent, actions), atol=1e-3, rtol=1e-2)
+
+
+def test_one_path_a_plan_gives_each_trajectory_one_member(device):
+    x = torch.cat([START, torch.zeros(2)])[None]
+    for propagation in ("sampled", "mean"):
+        agent = fitted(errors=5.0, paths=1, propagation=propagation, device=device)
+        members = agent.dynamics.model.draws(x, 3)[:, 0]
+        if propagation == "mean":
+            members = members.mean(0).expand(3, -1)
+        states, rewards, _ = forecast(agent, torch.zeros(1, 2, 3, device=device))
+        np.testing.assert_allclose(states[1].mT.cpu() - START, members[:, :3], atol=1e-4)
+        np.testing.assert_allclose(rewards[0].cpu(), members[:, 3], atol=1e-4)
+
+
+def test_paths_have_the_calibrated_variance_and_their_gaps_measure_it():
+    agent = fitted(errors=2 * 1.96, posterior="gp", paths=256, width=50)
+    _, variance, noise = agent.dynamics.model.moments(torch.cat([START, torch.zeros(2)])[None])
+    states, _, doubt = forecast(agent, torch.zeros(1, 2, 256))
+    np.testing.assert_allclose(states[1].var(1), 4 * variance[0, :3], rtol=0.3)
+    floor = noise + 0.01 * agent.dynamics.model.y.var(0)
+    assert float(doubt.mean()) == pytest.approx(float(4 * (variance / floor).mean()), rel=0.25)
+
+
+def test_a_plan_is_worth_its_mean_over_the_paths():
+    agent = fitted(reward=lambda state, action, next_state: next_state[..., 0], paths=3)
+    actions = torch.randn(1, 2, 4)
+    x = torch.cat([START.expand(4, -1), actions[0].mT], 1)
+    expected = START[0] + agent.dynamics.model.draws(x, 3)[..., 0].mean(0)
+    values = agent.objective().starting_at(START, explore=False)(actions)
+    np.testing.assert_allclose(values, expected, atol=1e-3)
+
+
+def test_the_bonus_follows_the_rewards_scale_and_shrinks_near_the_data():
+    def bonus(agent, start):
+        value = agent.objective().starting_at
+        return float(
+            value(start, True)(torch.zeros(1, 2, 1)) - value(start, False)(torch.zeros(1, 2, 1))
+        )
+
+    agent = fitted()
+    assert bonus(agent, START) > 3 * bonus(agent, 0 * START) > 0
+    assert bonus(fitted(1e6), START) == pytest.approx(1e6 * bonus(agent, START), rel=0.05)
+    assert bonus(fitted(explore=0), START) == 0
+
+
+class Transfers(TorchDispatchMode):
+    """Counts what crosses between the CPU and the meta device, which stands in for a GPU."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        options = options or {}
+        flat = torch.utils._pytree.tree_leaves((arguments, options))
+        places = {a.device.type for a in flat if isinstance(a, torch.Tensor) and a.dim()}
+        if places and options.get("device"):
+            places.add(options["device"].type)
+        self.count += len(places) > 1
+        if function is torch.ops.aten._to_copy.default and places == {"cpu", "meta"}:
+            source = arguments[0]  # a meta tensor holds no numbers to bring back
+            return torch.zeros(source.shape, dtype=source.dtype, device=options["device"])
+        return function(*arguments, **options)
+
+
+def test_a_planned_step_makes_at_most_ten_transfers(monkeypatch):
+    state = fitted(angles=[0], errors=3.0, compiled=False).state()
+    for module in ("base", "networks.ensemble"):
+        target = f"proxygp.posteriors.{module}.resolve_device"
+        monkeypatch.setattr(target, lambda *_, **__: torch.device("meta"), raising=False)
+    agent = Agent(ENV, angles=[0], horizon=2, width=9, members=3)
+    agent.restore(state)
+    for _ in range(2):  # the first step also moves the model
+        with Transfers() as transfers:
+            agent.act(START)
+    assert agent.objective().device.type == "meta"
+    assert 0 < transfers.count <= 10
+
+
+def test_a_wrapped_angle_is_learned_as_a_small_change():
+    env = SimpleNamespace(observation_space=Box(-4, 4, (1,)), action_space=Box(-1, 1, (1,)))
+    agent = Agent(env, angles=[0], width=9, propagation="mean", device="cpu")
+    states = torch.linspace(-np.pi, np.pi, 80).double()[:, None]
+    agent.experience.add(
+        transitions(states, 0 * states, (states + 0.3 + np.pi) % (2 * np.pi) - np.pi)
+    )
+    agent.learn()
+    for turns in (0, 10**6):
+        start = torch.tensor([3 + 2 * np.pi * turns], dtype=torch.float64)
+        rollout = agent.dynamics.rollouts.starting_at(start, start > 10, curious=False)
+        path = rollout(torch.zeros(2, 1, 1)).states.flatten() - start
+        np.testing.assert_allclose(path, [0, 0.3, 0.6], atol=0.01)
+
+
+def test_calibration_finds_each_outputs_scale_and_forgets_old_errors():
+    calibration = OnlineCalibration(2)
+    calibration.add(torch.full((500, 2), 100.0))
+    quantiles = torch.special.ndtri(torch.linspace(0.005, 0.995, 100))
+    calibration.add(quantiles[:, None] * torch.tensor([0.5, 3]))
+    np.testing.assert_allclose(calibration.factor().sqrt(), [0.5, 3], rtol=0.1)
+
+
+def test_endings_match_logistic_regression_and_keep_their_prize():
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(3000, 2, generator=generator).double()
+    ended = torch.rand(3000, generator=generator) < (x[:, 0] ** 2 + x[:, 1] - 4).sigmoid()
+    features = torch.cat([x, x**2], 1)
+    expected = LogisticRegression(C=1e6).fit(features, ended).predict_proba(features)[:, 1]
+    endings = Endings(transitions(x, x, 1e7 + x, ended=ended), [], torch.device("cpu"))
+    np.testing.assert_allclose(endings.probability(1e7 + x), expected, atol=0.02)
+
+    rewards, ended = torch.tensor([-1, -2, 98, -1]), torch.tensor([0, 0, 1, 0])
+    running, prize = split_rewards(transitions(x[:4], x[:4], x[:4], rewards, ended))
+    assert (running.tolist(), prize) == ([-1, -2, -2, -1], 100)
