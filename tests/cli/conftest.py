@@ -14,6 +14,7 @@ class Commands:
     tiny = (
         *("episodes=3", "env.max_steps=12", "planner.horizon=4", "planner.trajectories=20"),
         *("bnn.width=6", "bnn.max_steps=10", "animation=false", "wandb.mode=disabled"),
+        "learn_every=18",
     )
     program = (sys.executable, "-m", "proxygp")
 

@@ -79,6 +79,7 @@ def test_plans_stay_inside_a_lopsided_action_box_and_improve(train, capsys, plan
     run = train(
         f"planner={planner}",
         "bnn.max_steps=100",
+        "explore=0",
         "planner.trajectories=200",
         "env.termination=drift.far",
     )

@@ -97,7 +97,7 @@ class LearnedDynamics:
             return {}
         due = rows >= min(_SETTLING_GROWTH * tuning.rows, _SETTLED_ROWS)
         if settings.prior_file is not None:
-            return {"retune": False}
+            return {"retune": False, "rescale": due}
         return {} if settings.retune else {"retune": due}
 
     def _assess(self, x: Tensor, y: Tensor) -> Scores:

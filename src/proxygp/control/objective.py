@@ -60,7 +60,8 @@ class Objective:
             forecast = rollout(self.task.actions.features(actions) if self.rollouts else actions)
             totals = self._totals(forecast, actions.to(dtype)).view(self._copies, -1).mean(0)
             totals = totals.nan_to_num(-torch.inf, -torch.inf, -torch.inf).cpu()
-            if totals.max() == -torch.inf:
+            if totals.max() == -torch.inf and not self.task.warned:
+                self.task.warned = True
                 warnings.warn(
                     "No plan had a finite return, so an arbitrary one was taken. Check env.reward "
                     "for NaN, or shorten planner.horizon.",

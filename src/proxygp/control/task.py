@@ -43,6 +43,7 @@ class Task:
         self.dynamics = _function("dynamics", dynamics)
         self.learns_termination = termination == LEARNED or not (self.reward or self.termination)
         self.takes_float64 = True
+        self.warned = False  # that no plan had a finite return
 
     @classmethod
     def of(cls, env: gymnasium.Env[Any, Any], angles: Sequence[int] = (), **given: Given) -> "Task":
