@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from common import Results, parser, with_peak_memory
-from datasets import UCI_HELP, uci_split
+from datasets import UCI_HELP, Array, uci_split
 from scipy.stats import norm
 
 from proxygp import Regressor
@@ -16,7 +16,8 @@ TWO_SCALES = "cosine(smoothness=0.5) + cosine(smoothness=1.5)"
 TEST_ROWS = 2000
 
 
-def measure(kernel, seed, x, y, test_x, test_y):
+def measure(kernel: str, seed: int, *data: Array) -> dict[str, float]:
+    x, y, test_x, test_y = data
     Regressor(kernel, posterior="gp").fit(x[:30], y[:30])  # first-use costs belong to no size
     started = time.process_time()
     model = Regressor(kernel, seed=seed, posterior="gp", device="cpu").fit(x, y)
@@ -29,7 +30,7 @@ def measure(kernel, seed, x, y, test_x, test_y):
     }
 
 
-def on_friedman(kernel, seed, rows):
+def on_friedman(kernel: str, seed: int, rows: int) -> dict[str, float]:
     """Friedman's function of five inputs among eight, with noise of standard deviation 1."""
     random = np.random.default_rng(seed)
     x = random.random((TEST_ROWS + rows, 8))
@@ -38,14 +39,14 @@ def on_friedman(kernel, seed, rows):
     return measure(kernel, seed, x[TEST_ROWS:], y[TEST_ROWS:], x[:TEST_ROWS], y[:TEST_ROWS])
 
 
-def accuracy(results, root):
+def accuracy(results: Results, root: Path) -> None:
     for split, name, kernel in product((1, 2, 3), ("power", "protein"), (MATERN, TWO_SCALES)):
         if not results.has(**(key := {"data": name, "kernel": kernel, "split": split})):
             results.add(key | measure(kernel, 10 + split, *uci_split(root, name, split)))
     print(results.table().drop(columns="split").groupby(["data", "kernel"]).mean().round(3))
 
 
-def scaling(results):
+def scaling(results: Results) -> None:
     for kernel, rows in product((MATERN, "erf"), (10_000, 30_000, 100_000)):
         if not results.has(**(key := {"kernel": kernel, "rows": rows})):
             scores, peak = with_peak_memory(on_friedman, kernel, 10, rows)

@@ -41,7 +41,10 @@ class Exact(Process):
         return self.kernel(x, x) - explained @ explained.mT
 
     def held_out(self, groups: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
-        """With P = (K + noise)⁻¹, group g has the covariance P_gg⁻¹ and misses by P_gg⁻¹ (Py)_g."""
+        """The mean and the variance at each row of a fold, without the help of its group.
+
+        With P = (K + noise)⁻¹, group g has the covariance P_gg⁻¹ and misses by P_gg⁻¹ (Py)_g.
+        """
         inverse = self._inverted()
         mean, variance = torch.empty_like(self.y), torch.empty_like(self.y)
         _, labels, counts = groups.unique(return_inverse=True, return_counts=True)

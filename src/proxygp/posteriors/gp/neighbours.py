@@ -45,7 +45,6 @@ class Local(NamedTuple):
 class Neighbours(Process):
     def __init__(self, kernel: Kernel, rows: Rows, seed: int) -> None:
         super().__init__(kernel, rows)
-        self._rows, self._seed = rows, seed
         self.noise = kernel.noise / self.weights
         # Repeats are merged, or they would fill a neighbourhood. The sites are in random order.
         sites, site_of = rows.x.unique(dim=0, return_inverse=True)
@@ -90,14 +89,6 @@ class Neighbours(Process):
         spread = self._whiten(features)
         total = errors(half) - features @ features.mT + spread @ spread.mT
         return (total + total.mT) / 2
-
-    def held_out(self, groups: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
-        mean, variance = torch.empty_like(self.y), torch.empty_like(self.y)
-        for fold in folds[folds >= 0].unique():
-            held = folds == fold
-            others = Neighbours(self.kernel, self._rows.take(~held.cpu()), self._seed)
-            mean[held], variance[held] = others.predict(self.x[held])
-        return mean[folds >= 0], variance[folds >= 0]
 
     def predictor(self, targets: Tensor) -> Predictor:
         merged, means = self._fit(targets)

@@ -1,7 +1,7 @@
 """The Gaussian process as a posterior."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -32,7 +32,7 @@ class GaussianProcess(Posterior):
         super().__init__(settings, architecture, outputs)
         # The work is in float64 and in many small steps, and the compiled paths need the CPU.
         self.device = resolve_device(settings.device, cpu_is_faster=True)
-        self._built: list[Process] = []
+        self._built: Sequence[Process] = []
 
     def refine(self, rows: Rows, priors: Sequence[Prior]) -> Sequence[Prior]:
         if rows.size <= self.settings.tune_rows:
@@ -45,10 +45,20 @@ class GaussianProcess(Posterior):
         ]
 
     def condition(self, rows: Rows, priors: Sequence[Prior]) -> None:
-        self._built, self._given = self._processes_for(rows, priors), (rows, priors)
+        self._require_memory(rows)
+        if rows.size <= EXACT_ROWS:
+            self._built = self._exact(rows, priors)
+        else:
+            self._built = [self._approximate(rows, priors, i) for i in range(self.outputs)]
+        self._given = rows, priors
 
     def held_out(self, rows: Rows, priors: Sequence[Prior], folds: Tensor) -> Moments:
-        processes = self._processes_for(rows, priors)
+        self._require_memory(rows)
+        if rows.size > EXACT_ROWS:
+            outputs = range(self.outputs)
+            return _stacked((self._without_folds(rows, priors, i, folds) for i in outputs), priors)
+        known = self._built and rows is self._given[0] and priors is self._given[1]
+        processes = cast(list[Exact], self._built) if known else self._exact(rows, priors)
         groups, folds = rows.groups.to(self.device), folds.to(self.device)
         return _stacked((process.held_out(groups, folds) for process in processes), priors)
 
@@ -59,7 +69,8 @@ class GaussianProcess(Posterior):
     def covariance(self, x: Tensor) -> Tensor:
         x, processes = x.to(self.device), self._processes()
         if (points := x.shape[:-1].numel()) > 1000:
-            size = 16 * points * (processes[0].row_cost + (self.outputs + 1) * x.shape[-2])
+            per_point = processes[0].row_cost + len(processes[0].x) + self.outputs * x.shape[-2]
+            size = 16 * points * per_point
             require_memory(size, f"The covariance of {points:,} rows", "Ask for fewer at once.")
         return torch.stack([process.covariance(x) for process in processes], -3).cpu()
 
@@ -73,31 +84,40 @@ class GaussianProcess(Posterior):
     def restore(self, state: dict[str, Any], rows: Rows, priors: Sequence[Prior]) -> None:
         self._built, self._given = [], (rows, priors)
 
-    def _processes(self) -> list[Process]:
+    def _processes(self) -> Sequence[Process]:
         if not self._built:
             # The first use may be under inference mode, whose tensors no gradient can pass.
             with plain_autograd():
                 self.condition(*self._given)
         return self._built
 
-    def _processes_for(self, rows: Rows, priors: Sequence[Prior]) -> list[Process]:
-        if self._built and rows is self._given[0] and priors is self._given[1]:
-            return self._built
-        exact = rows.size <= EXACT_ROWS
+    def _exact(self, rows: Rows, priors: Sequence[Prior]) -> list[Exact]:
+        kernels = (Kernel(self.architecture, prior, self.device) for prior in priors)
+        return [Exact(k, rows.output(i), *self._built[i : i + 1]) for i, k in enumerate(kernels)]
+
+    def _approximate(self, rows: Rows, priors: Sequence[Prior], output: int) -> Process:
+        kernel = Kernel(self.architecture, priors[output], self.device)
+        return Neighbours(kernel, rows.output(output), self.settings.seed)
+
+    def _without_folds(
+        self, rows: Rows, priors: Sequence[Prior], output: int, folds: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        mean, variance = torch.empty(2, rows.size, dtype=torch.float64)
+        for fold in folds[folds >= 0].unique():
+            held = folds == fold
+            others = self._approximate(rows.take(~held), priors, output)
+            mean[held], variance[held] = map(Tensor.cpu, others.predict(rows.x[held].to(others.x)))
+        return mean[folds >= 0], variance[folds >= 0]
+
+    def _require_memory(self, rows: Rows) -> None:
         # Factors and their inverses, old and new; or features and neighbours, and a fold's.
-        per_row = rows.size * (4 * self.outputs + 3) if exact else 600 * (self.outputs + 1)
+        exact, approximate = rows.size * (4 * self.outputs + 3), 600 * (self.outputs + 1)
         require_memory(
-            8 * rows.size * per_row,
+            8 * rows.size * (exact if rows.size <= EXACT_ROWS else approximate),
             f"A GP for {self.outputs} targets on {rows.size:,} rows",
             "Fit fewer targets or rows at once, or use posterior=anchored.",
             self.device,
         )
-        kernels = [Kernel(self.architecture, prior, self.device) for prior in priors]
-        if not exact:
-            return [
-                Neighbours(k, rows.output(i), self.settings.seed) for i, k in enumerate(kernels)
-            ]
-        return [Exact(k, rows.output(i), *self._built[i : i + 1]) for i, k in enumerate(kernels)]
 
 
 def _stacked(outputs: Iterable[tuple[Tensor, Tensor]], priors: Sequence[Prior]) -> Moments:

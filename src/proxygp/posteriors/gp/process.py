@@ -57,10 +57,6 @@ class Process(ABC):
         """`[..., rows, rows]`."""
 
     @abstractmethod
-    def held_out(self, groups: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and the variance at each row of a fold, without the help of its group."""
-
-    @abstractmethod
     def predictor(self, targets: Tensor) -> Predictor:
         """The means that `[count, rows]` would give, in place of the observed targets."""
 
