@@ -1,7 +1,9 @@
 import ast
+import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
@@ -10,6 +12,7 @@ from proxygp.cli import schemas
 from proxygp.cli.main import COMMANDS
 from proxygp.cli.models import model_settings
 from proxygp.reporting.settings import flattened
+from proxygp.settings import CONFIG_KEYS, Settings
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = ["storage", "native", "priors", "likelihoods", "proxy", "posteriors", "model", "tables"]
@@ -50,3 +53,30 @@ def test_the_manual_covers_every_setting(arguments):
 
 def test_fit_has_the_defaults_of_the_regressor():
     assert vars(model_settings(composed("fit"), None)) == Regressor().get_params()
+
+
+@pytest.mark.parametrize("overrides", [{}, {"posterior": "gp"}, {"kernel": "relu"}])
+def test_the_preset_has_the_settings_of_auto_and_yields_to_the_command_line(overrides):
+    config = composed("fit", *(f"{k}={v}" for k, v in overrides.items()), "preset=auto")
+    assert vars(model_settings(config, None)) == Regressor.auto(**overrides).get_params()
+
+
+@pytest.mark.parametrize("name", CONFIG_KEYS)
+def test_the_manual_gives_each_default(name):
+    key = CONFIG_KEYS[name].removesuffix(".name")
+    manual = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
+    (row,) = (
+        line
+        for line in manual.split("## The model")[1].split("\n## ")[0].splitlines()
+        if line.startswith(f"| `{key}` |")
+    )
+    given = row.split("|")[2].split(",")[0].strip(" `")
+    assert yaml.safe_load(given) == getattr(Settings, name)
+
+
+def test_every_package_is_installed():
+    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"][
+        "packages"
+    ]
+    found = (p.parent.relative_to(ROOT / "src") for p in (ROOT / "src").rglob("__init__.py"))
+    assert {".".join(path.parts) for path in found} | {"proxygp.conf"} == set(packages)

@@ -1,6 +1,6 @@
 """Classification, as a scikit-learn estimator."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,10 @@ from proxygp.errors import InputError
 from proxygp.estimators import arrays
 from proxygp.estimators.base import Array, Batch, Estimator
 from proxygp.likelihoods.labels import SoftmaxLink
+from proxygp.model.label_kernel import label_kernel
+from proxygp.model.tuning import is_auto
 from proxygp.posteriors.folds import calibration_folds
+from proxygp.rows import Rows
 from proxygp.runtime import plain_autograd, standard_defaults
 from proxygp.settings import Settings, described
 
@@ -25,16 +28,18 @@ MAX_CLASSES = 100
 class Classifier(ClassifierMixin, Estimator):
     __doc__ = f"""Regresses on an indicator of each class, and maps the results to probabilities.
 
-The map is fitted to held-out rows. By default all classes share one GP prior.
+The map is fitted to held-out rows. By default all classes share one GP prior, and held-out rows also
+decide whether it has a length for each input.
 
 {described()}"""
     kind = "classifier"
 
-    kernel: Any = "cosine(smoothness=2.5)"
+    kernel: Any = "auto"
     _: KW_ONLY
     posterior: str = "gp"
     shared: bool = True
     hyperprior_slack: float = 1.0
+    noise_floor: float = 0.2  # or the prior would spend itself on the steps between classes
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
@@ -76,9 +81,7 @@ The map is fitted to held-out rows. By default all classes share one GP prior.
 
     def _first_targets(self, y: Any, values: Any) -> tuple[Tensor, list[str]]:
         if self.likelihood not in ("gaussian", "auto"):
-            raise InputError(
-                f"likelihood={self.likelihood} is for numbers. Leave it out."
-            )
+            raise InputError(f"likelihood={self.likelihood} is for numbers. Leave it out.")
         try:
             check_classification_targets(values)
             self.classes_ = getattr(self, "classes_", np.unique(values))
@@ -107,7 +110,10 @@ The map is fitted to held-out rows. By default all classes share one GP prior.
         model = self.model_
         # Indicators have no likelihood to choose, and the link takes the place of calibration.
         wanted = model.settings
-        model.settings = Settings(**vars(wanted) | {"likelihood": "gaussian", "calibrate": False})
+        model.settings = replace(wanted, likelihood="gaussian", calibrate=False)
+        if is_auto(wanted.kernel):
+            x = self._gaps.filled(rows.x, rows.x)
+            model.settings.kernel = self._kernel(Rows.of(x, targets, rows.weights, rows.groups))
         super()._learn(rows, targets)
         model.settings = wanted
         known, self._link = model.scaled_rows(), SoftmaxLink()
@@ -117,3 +123,9 @@ The map is fitted to held-out rows. By default all classes share one GP prior.
             held = folds >= 0
             moments = model.y_scaler.undo_moments(held_out)
             self._link = SoftmaxLink.fit(moments, model.y[held], known.weights[held].mean(1))
+
+    def _kernel(self, rows: Rows) -> str:
+        model = self.model_
+        if (tuning := model.tuning or model.given_tuning) is not None:
+            return tuning.kernel
+        return label_kernel(model.settings, rows, model.inputs, model.targets)

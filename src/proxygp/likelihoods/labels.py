@@ -19,17 +19,21 @@ class SoftmaxLink(NamedTuple):
     @classmethod
     def fit(cls, held_out: Moments, indicators: Tensor, weights: Tensor) -> "SoftmaxLink":
         """Minimises the held-out log loss."""
-        targets = _every_class(indicators)
-        # Half a row's worth of doubt, or classes that are never confused would become certain.
-        doubt = 0.5 / (len(targets) + 1)
-        targets = (targets * (1 - doubt) + doubt / targets.shape[1]) * weights[:, None]
         centre = np.log(cls())
 
         def cost(logs: np.ndarray) -> float:
-            loss = -(targets * cls(*np.exp(logs)).logits(held_out).log_softmax(-1)).sum()
-            return float(loss / weights.mean()) + float(((logs - centre) ** 2).sum()) / 8
+            loss = cls(*np.exp(logs)).loss(held_out, indicators, weights)
+            return loss + float(((logs - centre) ** 2).sum()) / 8
 
         return cls(*np.exp(minimize(cost, centre, method="Nelder-Mead").x).tolist())
+
+    def loss(self, moments: Moments, indicators: Tensor, weights: Tensor) -> float:
+        targets = _every_class(indicators)
+        # Half a row's worth of doubt, or classes that are never confused would become certain.
+        doubt = 0.5 / (len(targets) + 1)
+        targets = targets * (1 - doubt) + doubt / targets.shape[1]
+        losses = -(targets * self.logits(moments).log_softmax(-1)).sum(-1)
+        return float(losses @ weights / weights.mean())
 
     def logits(self, moments: Moments) -> Tensor:
         softening = (1 + self.caution * moments.variance.mean(-1, keepdim=True)).sqrt()

@@ -18,7 +18,7 @@ from proxygp.likelihoods.gaussian import Gaussian
 from proxygp.model.prior_choice import Columns, choose_priors
 from proxygp.model.repeats import settings_of
 from proxygp.model.scaling import Scaler
-from proxygp.model.tuning import architecture_for
+from proxygp.model.tuning import architecture_for, is_auto
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior, ProxyGP
 from proxygp.rows import Moments, Rows, sample_rows
@@ -62,7 +62,7 @@ def choose_likelihood(
     even = torch.ones_like(rows.y[:, 0])
     if rows.size < _LEAST_ROWS or (len(kinds) == 1 and not kinds[0].weighs()):
         return (kinds[0] if len(kinds) == 1 else Gaussian)(), even
-    kernel = _STAND_IN_KERNEL if settings.kernel == "auto" else settings.kernel
+    kernel = _STAND_IN_KERNEL if is_auto(settings.kernel) else settings.kernel
     method = "default" if settings.prior == "default" else "tuned"
     settings = replace(
         settings, kernel=kernel, prior=method, tune_rows=min(settings.tune_rows, _TRIAL_ROWS)

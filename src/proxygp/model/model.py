@@ -65,7 +65,7 @@ class Model:
         self.posterior = self._new_posterior()
         self.likelihoods: list[Likelihood] = []
         self.tune_seconds = self.fit_seconds = 0.0  # of the last `learn`
-        self._given = read_prior_file(settings, inputs, targets)
+        self.given_tuning = read_prior_file(settings, inputs, targets)
         self._repeats: Tensor | None = None
 
     def learn(
@@ -90,7 +90,7 @@ class Model:
         # New targets, such as a first negative one, can rule out what `auto` chose.
         ruled_out = any(type(own) not in k for own, k in zip(self.likelihoods, kinds, strict=False))
         tunes = self.tuning is None or bool(retune) or ruled_out or rescale
-        given = self._given if self.tuning is None else self.tuning if rescale else None
+        given = self.given_tuning if self.tuning is None else self.tuning if rescale else None
         steps: dict[str, Callable[[], None]] = {"Weighing rows": self._reweigh}
         if tunes:
             steps = {
