@@ -26,16 +26,21 @@ def test_a_handful_of_rows(rows):
 @pytest.mark.parametrize("posterior", ["anchored", "gp"])
 @pytest.mark.parametrize(("sample", "reading"), [(0.3, 0.02), (0.0, 0.3)])
 def test_repeated_readings_give_the_noise_of_a_new_setting(posterior, sample, reading):
-    rng = np.random.default_rng(0)
-    x = rng.uniform(-2, 2, (1040, 2))
-    truth = np.sin(x[:, 0]) + x[:, 1] / 2
-    readings = (truth + rng.normal(0, sample, 1040))[:, None] + rng.normal(0, reading, (1040, 8))
-    model = Regressor(posterior=posterior, max_steps=200)
-    model.fit(x[:40].repeat(8, 0), readings[:40].ravel())
-    assert coverage(model, x[40:], readings[40:, 0]) > 0.9
-    assert np.sqrt(np.mean((model.predict(x[40:]) - truth[40:]) ** 2)) < (0.2 if sample else 0.1)
-    noise = model.prior_["outputs"][0]["noise_variance"] * readings[:40].var()
-    assert noise == pytest.approx(0.09, rel=0.4)
+    def scores(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(-2, 2, (1040, 2))
+        truth = np.sin(x[:, 0]) + x[:, 1] / 2
+        y = (truth + rng.normal(0, sample, 1040))[:, None] + rng.normal(0, reading, (1040, 8))
+        model = Regressor(posterior=posterior, max_steps=100, seed=seed)
+        model.fit(x[:40].repeat(8, 0), y[:40].ravel())
+        error = np.sqrt(np.mean((model.predict(x[40:]) - truth[40:]) ** 2))
+        noise = model.prior_["outputs"][0]["noise_variance"] * y[:40].var()
+        return coverage(model, x[40:], y[40:, 0]), error, noise
+
+    covered, error, noise = np.mean([scores(seed) for seed in range(5)], 0)
+    assert 0.92 < covered < 0.98
+    assert error < (0.2 if sample else 0.1)
+    assert noise == pytest.approx(0.09, rel=0.25)
 
 
 def test_a_few_levels_read_many_times_keep_the_noise_of_a_reading():

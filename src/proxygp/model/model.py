@@ -14,6 +14,7 @@ from proxygp.likelihoods import LIKELIHOODS, Likelihood
 from proxygp.likelihoods.base import Distribution
 from proxygp.model import repeats, small_samples
 from proxygp.model.likelihood_choice import Kinds, Twin, best_likelihood, choose_likelihood, reweigh
+from proxygp.model.observations import Observations
 from proxygp.model.prior_choice import Columns, choose_priors
 from proxygp.model.prior_file import read_prior_file
 from proxygp.model.scaling import Scaler
@@ -22,7 +23,7 @@ from proxygp.posteriors import POSTERIORS, Paths, Posterior
 from proxygp.posteriors.folds import calibration_folds
 from proxygp.progress import stages
 from proxygp.proxy.gp import Prior
-from proxygp.rows import Moments, Rows
+from proxygp.rows import Moments
 from proxygp.runtime import plain_autograd
 from proxygp.settings import Settings, checked, refuse_changes
 
@@ -30,14 +31,11 @@ _RETUNE_GROWTH = 1.25
 _STORED = ("x", "y", "weights", "groups", "trust", "repeat_correlation", "optimism", "transforms")
 
 
-class Model:
+class Model(Observations):
     """Estimators, agents and optimisers all learn through this. Arrays are float64, on the CPU.
 
     Moments are on each target's latent scale: its own units, unless its likelihood transforms them.
     """
-
-    x_scaler: Scaler
-    y_scaler: Scaler
 
     def __init__(
         self,
@@ -51,22 +49,16 @@ class Model:
 
         Without `transforms`, only likelihoods that keep the targets' units are allowed.
         """
+        super().__init__(inputs, targets)
         self.settings = settings = checked(settings)
-        self.inputs, self.targets, self.transforms = list(inputs), list(targets), transforms
+        self.transforms = transforms
         checks.one_of("posterior", settings.posterior, POSTERIORS)
         checks.one_of("likelihood", settings.likelihood, [*self._allowed_kinds(), "auto"])
-        self.x, self.y = (torch.empty(0, len(names)).double() for names in (inputs, targets))
-        self.weights: Tensor | None = None  # the caller's, [rows]
-        self.groups: Tensor | None = None
-        self.trust = torch.ones_like(self.y)  # the likelihoods' weights
-        self.repeat_correlation = self.y.new_zeros(len(targets))
         self.optimism = self.y.new_ones(len(targets))
         self.tuning: Tuning | None = None
         self.posterior = self._new_posterior()
-        self.likelihoods: list[Likelihood] = []
         self.tune_seconds = self.fit_seconds = 0.0  # of the last `learn`
         self.given_tuning = read_prior_file(settings, inputs, targets)
-        self._repeats: Tensor | None = None
 
     def learn(
         self,
@@ -149,14 +141,6 @@ class Model:
         assert self.tuning is not None
         return self.tuning.priors(self.posterior.architecture, self.x_scaler.scale)
 
-    def latent_y(self) -> Tensor:
-        columns = zip(self.likelihoods, self.y.mT, strict=True)
-        return torch.stack([likelihood.latent(y) for likelihood, y in columns], 1)
-
-    def scaled_rows(self) -> Rows:
-        """All rows so far, as the posterior sees them."""
-        return repeats.discounted(self._independent_rows(), self._repeats, self.repeat_correlation)
-
     def change_settings(self, settings: Settings) -> None:
         refuse_changes(self.settings, settings := checked(settings))
         self.settings = settings
@@ -207,29 +191,6 @@ class Model:
                 f"{float(refused[0]):g}. Use likelihood=auto, or leave those rows out.",
             )
         return [kind]
-
-    def _append(self, x: Tensor, y: Tensor, weights: Tensor | None, groups: Tensor | None) -> None:
-        known, added = len(self.x), len(x)
-        if weights is not None or self.weights is not None:
-            old = x.new_ones(known) if self.weights is None else self.weights
-            self.weights = torch.cat([old, x.new_ones(added) if weights is None else weights])
-        if groups is not None or self.groups is not None:
-            alone = -1 - torch.arange(known + added)
-            old = alone[:known] if self.groups is None else self.groups
-            self.groups = torch.cat([old, alone[known:] if groups is None else groups])
-        self.x, self.y = torch.cat([self.x, x]), torch.cat([self.y, y])
-        self.trust = torch.cat([self.trust, torch.ones_like(y)])
-        self._repeats = repeats.settings_of(self.x)
-
-    def _given_rows(self) -> Rows:
-        """With scaled inputs, and targets and weights as the caller gave them."""
-        groups = self._repeats if self.groups is None else self.groups
-        return Rows.of(self.x_scaler.apply(self.x), self.y, self.weights, groups)
-
-    def _independent_rows(self) -> Rows:
-        rows = self._given_rows()
-        y = self.y_scaler.apply(self.latent_y())
-        return rows._replace(y=y, weights=rows.weights * self.trust)
 
     def _posterior_settings(self) -> Settings:
         tuned = POSTERIORS[self.settings.posterior].uses_tuned_prior
