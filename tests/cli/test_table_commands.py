@@ -27,10 +27,11 @@ def table(proxygp):
 
 @pytest.fixture
 def fit(proxygp, monkeypatch):
-    """Fits without rendering the picture, which is most of the time, and gives metrics.json."""
-    monkeypatch.setattr("proxygp.cli.fit.save_figure", lambda *arguments: None)
+    """Gives metrics.json. The picture takes most of the time, so it is drawn only if asked."""
 
-    def run(*overrides, into="run"):
+    def run(*overrides, into="run", draw=False):
+        for name in () if draw else ("draw_diagnostics", "save_figure"):
+            monkeypatch.setattr(f"proxygp.cli.fit.{name}", lambda *arguments: None)
         return json.loads((proxygp("fit", *overrides, into=into) / "metrics.json").read_text())
 
     return run
@@ -167,6 +168,15 @@ def test_a_table_ordered_by_date_is_scored_as_a_forecast(proxygp, fit, rows, ove
     assert kind != "time" or line["r2"] == pytest.approx(1 - 100**2 / np.arange(8).var())
 
 
+def test_what_auto_chose_is_printed(proxygp, fit, capsys):
+    x = np.linspace(0, 3, 20)
+    pd.DataFrame({"x": x, "y": np.sin(x) + 0.1 * np.cos(40 * x)}).to_csv("wave.csv", index=False)
+    fit("data=wave.csv", "target=y", "preset=auto", *EXACT)
+    model, printed = Regressor.load("run/model.pt"), capsys.readouterr().out
+    assert printed.partition("expression\n")[2].splitlines()[0].endswith(model.prior_["kernel"])
+    assert f"chose {model.likelihood_['y']} for y" in printed
+
+
 def test_scores_and_intervals_follow_the_likelihood(proxygp, fit):
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, 150)
@@ -184,7 +194,7 @@ def test_a_target_of_labels_is_classified(proxygp, fit, labels):
     frame = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "kind": kind})
     frame.to_csv("kinds.csv", index=False)
     declared = ["read.categories=[kind]"] * (labels[0] == 10)
-    scores = fit("data=kinds.csv", "target=kind", *declared)["targets"]["kind"]
+    scores = fit("data=kinds.csv", "target=kind", *declared, draw=not declared)["targets"]["kind"]
     assert scores["ensemble"]["accuracy"] > 0.9 > 0.7 > scores["logistic"]["accuracy"]
     assert scores["ensemble"]["log_loss"] < 0.4 and scores["relevance"]["a"] > 0.3
     model, result = Classifier.load("run/model.pt"), predictions(proxygp, "kinds.csv")

@@ -191,9 +191,8 @@ def _dates(data: Labelled) -> dict[str, Array]:
 
 def _is_ordered(times: Array) -> bool:
     steps = np.diff(times[~np.isnan(times)])
-    return np.count_nonzero(steps) + 1 >= _MIN_DATES and bool(
-        (steps >= 0).all() or (steps <= 0).all()
-    )
+    one_way = (steps >= 0).all() or (steps <= 0).all()
+    return bool(one_way and np.count_nonzero(steps) + 1 >= _MIN_DATES)
 
 
 def _read(name: str, options: ReadOptions, job: Job) -> Table:

@@ -21,6 +21,8 @@ from proxygp.reporting.style import save_figure
 from proxygp.settings import CONFIG_KEYS, Settings
 from proxygp.storage import write_json
 
+_KERNELS_SHOWN = 5
+
 
 def run(config: FitConfig, job: Job) -> None:
     job.refuse_used_directory()
@@ -88,10 +90,10 @@ def _fitted(template: Regressor | Classifier, data: Labelled, rows: pd.Index) ->
 
 def _say_choices(model: Regressor | Classifier) -> None:
     if ranking := model.prior_.get("search"):
-        print("\nkernel=auto, the best first. Any of these can be given as kernel.expression.")
-        print(f"{'evidence':>10}  expression")
-        for entry in ranking:
-            print(f"{entry['evidence']:10.1f}  {entry['kernel']}")
+        print("\nkernel=auto, the best first, allowing for size (prior.json lists more):")
+        print("  evidence  on rows  expression")
+        for entry in ranking[:_KERNELS_SHOWN]:
+            print(f"{entry['evidence']:10.1f}  {entry['rows']:7,}  {entry['kernel']}")
     if isinstance(model, Regressor) and model.likelihood == "auto":
         for target, name in model.likelihood_.items():
             print(f"likelihood=auto chose {name} for {target}.")

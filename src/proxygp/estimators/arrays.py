@@ -49,7 +49,8 @@ def later_inputs(estimator: BaseEstimator, x: Any, encoding: Encoding | None) ->
             values = check_array(_plain(x), dtype=None, ensure_all_finite=False)
         frame = pd.DataFrame(values).infer_objects()
     table = table_of_frame(frame)
-    if not table.has_header and len(table.names) == len(encoding.names):
+    numbers = all(map(_is_number, frame.dtypes))
+    if numbers and not table.has_header and len(table.names) == len(encoding.names):
         table = table_of_frame(frame.set_axis(encoding.names, axis=1))
     if encoding.made(table):
         return _bounded(_tensor(frame.to_numpy(float, na_value=np.nan)), "inputs")

@@ -136,6 +136,7 @@ class Estimator(BaseEstimator, Settings):
         state = dict(super().__getstate__())
         return state | {"model_": self.model_.state()} if "model_" in state else state
 
+    @standard_defaults()
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "model_" in state:
             device = state["model_"]["settings"]["device"]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.stats import norm
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import BayesianRidge, LogisticRegression
@@ -70,7 +71,7 @@ class Forecast(NamedTuple):
 class Guess(NamedTuple):
     """What a classifier says of held-out rows."""
 
-    actual: Array  # places in `classes`
+    actual: NDArray[np.intp]  # places in `classes`
     probabilities: Array
     classes: list[Any]
 
@@ -166,7 +167,8 @@ def effects(model: Regressor | Classifier, x: pd.DataFrame) -> Callable[[tuple[s
         values = np.unique(x[list(inputs)].dropna(), axis=0)
         steps = _EFFECT_STEPS if len(inputs) < x.shape[1] else _EFFECT_ROWS
         if len(inputs) == 1 and len(values) > _EFFECT_STEPS:
-            values = np.linspace(*x[inputs[0]].quantile([0.01, 0.99]), steps)[:, None]
+            least, most = x[inputs[0]].quantile([0.01, 0.99])
+            values = np.linspace(least, most, steps)[:, None]
         others = _some_rows(model, x, max(1, _EFFECT_ROWS // max(steps, len(values))))
         rows = np.tile(others, (len(values), 1, 1))
         rows[..., x.columns.get_indexer(list(inputs))] = values[:, None]
