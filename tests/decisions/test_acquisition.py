@@ -6,7 +6,7 @@ import torch
 from proxygp import Regressor
 from proxygp.decisions import acquisition
 from proxygp.decisions.acquisition import most_informative
-from proxygp.decisions.active_learning import labels_to_match, simulate
+from proxygp.decisions.active_learning import labels_to_match, outcome, simulate
 from proxygp.estimators.evaluation import hold_out, relevance
 
 
@@ -62,6 +62,23 @@ def test_active_learning_beats_random_where_most_candidates_are_redundant():
     assert rmse.active[10] == rmse.random[10]
     assert rmse.active[25] < 0.5 * rmse.random[25]
     assert labels_to_match(rounds) < 25
+
+
+@pytest.mark.parametrize(
+    ("active", "random", "verdict"),
+    [
+        ([5, 3, 2, 1], [5, 4, 3, 2], "reached it with 50"),
+        ([5, 1, 3, 1], [5, 4, 3, 2], "saved nothing"),
+        ([5, 1, 1, 3], [5, 4, 3, 2], "ended worse"),
+        ([5, 3, 2, 2], [5, 1, 3, 2], "random picks were there by 40"),
+        ([5, 5, 5, 5], [5, 6, 6, 5.1], "no better than the shared start"),
+        ([14, 9, 9, 9], [14, 12, 11, 10], "no better than guessing the mean"),
+    ],
+)
+def test_a_saving_is_claimed_only_where_there_is_one(active, random, verdict):
+    curves = pd.DataFrame({"labels": [30, 40, 50, 60], "active": active, "random": random})
+    rounds = curves.melt("labels", var_name="strategy", value_name="rmse")
+    assert verdict in outcome(rounds, pd.Series([-10.0, 10.0] * 50))
 
 
 def test_relevance_of_a_linear_function_is_its_slope_times_the_spread():

@@ -41,10 +41,29 @@ def simulate(
 
 
 def labels_to_match(rounds: pd.DataFrame) -> int | None:
-    """The labels with which active learning first reaches random acquisition's final RMSE.
+    """The labels from which active learning stays at or below random acquisition's final RMSE.
 
-    `rounds` is of one target. Several seeds' curves are averaged first.
+    `rounds` is of one target. Several seeds' curves are averaged first. The start is shared, so
+    where it is already that good there is nothing to match.
     """
     curves = rounds.pivot_table("rmse", "labels", "strategy")
-    matched = curves.index[curves["active"] <= curves["random"].iloc[-1]]
-    return int(matched[0]) if len(matched) else None
+    good = curves["active"] <= curves["random"].iloc[-1]
+    matched = curves.index[good[::-1].cummin()[::-1]]
+    return int(matched[0]) if len(matched) and not good.iloc[0] else None
+
+
+def outcome(rounds: pd.DataFrame, held_out: pd.Series) -> str:
+    """What one run shows of one target, whose held-out values are given."""
+    random = rounds.pivot_table("rmse", "labels", "strategy")["random"]
+    start, end = random.iloc[0], random.iloc[-1]
+    ending = f"random acquisition ended at RMSE {end:.4g} with {random.index[-1]} labels"
+    error = end / np.sqrt(2 * len(held_out))  # the standard error of an RMSE
+    if end > held_out.std(ddof=0) - error:
+        return f"{ending}, no better than guessing the mean. There is no saving to measure."
+    if end > start - error:
+        return f"{ending}, no better than the shared start. There is no saving to measure."
+    if (labels := labels_to_match(rounds)) is None:
+        return f"{ending}. Active learning ended worse."
+    if labels >= (sooner := random.index[random <= end][0]):
+        return f"{ending}. Active learning saved nothing: random picks were there by {sooner}."
+    return f"{ending}. Active learning reached it with {labels}."

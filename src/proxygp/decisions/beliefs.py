@@ -1,0 +1,76 @@
+"""What a search's finished trials imply."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from proxygp.decisions.improvement import Limit, Promise
+from proxygp.decisions.space import Array, Point, Space
+from proxygp.decisions.surrogate import Surrogate
+
+Limits = Mapping[str, tuple[float, float]]
+
+_CONTENDERS = 256  # the best trials as observed, among which the model picks its own best
+
+
+class Trial(NamedTuple):
+    point: Point
+    value: float  # NaN if it failed
+    outcomes: dict[str, float]
+    allowed: bool  # it has a value, is feasible, and meets the limits
+
+
+class Beliefs:
+    """Models are fitted when first needed, and depend on the trials and the seed alone."""
+
+    def __init__(
+        self, space: Space, trials: Sequence[Trial], sign: int, limits: Limits, seed: int
+    ) -> None:
+        self._trials, self._limits, self._seed = trials, limits, seed
+        self.coordinates = space.coordinates([trial.point for trial in trials])
+        self._x = space.features(self.coordinates)
+        self._costs = sign * np.array([trial.value for trial in trials], float)
+        self._failed = np.isnan(self._costs)
+
+    @cached_property
+    def objective(self) -> Surrogate | None:
+        return self._model_of(self._costs, wary=True)
+
+    @cached_property
+    def ranking(self) -> NDArray[np.intp]:
+        """The leading allowed trials, the best first by the model's estimate."""
+        rows = np.flatnonzero([trial.allowed for trial in self._trials])
+        rows = rows[self._costs[rows].argsort(kind="stable")[:_CONTENDERS]]
+        if self.objective is None or not len(rows):
+            return rows
+        return rows[self.objective(self._x[rows]).mean.argsort(kind="stable")]
+
+    @cached_property
+    def promise(self) -> Promise:
+        columns: list[tuple[Array, tuple[float, ...]]] = [
+            (np.array([trial.outcomes[name] for trial in self._trials]), bounds)
+            for name, bounds in self._limits.items()
+        ]
+        # Nothing is learned of the objective where trials fail, so it would stay tempting there.
+        usual = min(0.5, 1 - self._failed.mean())
+        columns.append((self._failed.astype(float), (-math.inf, 0.5, usual)))
+        limits = [Limit(model, *bounds) for y, bounds in columns if (model := self._model_of(y))]
+        if not len(self.ranking):
+            return Promise(self.objective, math.inf, limits)
+        if (objective := self.objective) is None:
+            return Promise(None, 0.0, limits)
+        incumbent = float(objective(self._x[self.ranking[:1]]).mean[0])
+        if self._failed.any():  # or else each would keep the promise for which it was chosen
+            objective, failed = objective.copy(), self._x[self._failed]
+            objective.assume(failed, np.maximum(objective(failed).mean, incumbent))
+        return Promise(objective, incumbent, limits)
+
+    def _model_of(self, y: Array, wary: bool = False) -> Surrogate | None:
+        known = ~np.isnan(y)
+        if len(np.unique(y[known])) < 2 or not self._x.shape[1]:
+            return None
+        return Surrogate(self._x[known], y[known], self._seed, wary=wary)

@@ -1,0 +1,147 @@
+"""Where the next trial may come from, and how the one with the highest score is found."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from proxygp.decisions.space import Array, Point, Space
+
+Score = Callable[[Array], Array]
+"""From coordinates `[rows, inputs]` to `[rows]`; higher is better."""
+Feasible = Callable[[Point], bool]
+
+_DRAWS = 512
+_MOST_DRAWS = 200_000  # in search of a feasible point
+_CLIMBERS = 3  # from random points, and as many from around the best trials
+_CHILDREN = 24
+_GENERATIONS = 20
+
+
+class Domain(Protocol):
+    """No method gives a point that is `taken`."""
+
+    def points(self, coordinates: Array) -> list[Point]:
+        """The points that these methods' coordinates stand for."""
+
+    def sample(
+        self, count: int, known: Array, taken: set[bytes], rng: np.random.Generator
+    ) -> Array:
+        """Up to `count` random points, and none if none is left. `known` may be feasible."""
+
+    def maximise(
+        self, score: Score, leaders: Array, taken: set[bytes], rng: np.random.Generator
+    ) -> Array:
+        """The best point as `[1, inputs]`, or none. `leaders` are the best trials so far."""
+
+
+def keys(coordinates: Array) -> list[bytes]:
+    """Equal for points that differ only as a number does on its way through a text file."""
+    return [row.tobytes() for row in coordinates.round(9) + 0.0]
+
+
+class Pool:
+    """A list of points, all of which are scored."""
+
+    def __init__(self, points: list[Point], space: Space, feasible: Feasible | None) -> None:
+        points = [point for point in points if feasible is None or feasible(dict(point))]
+        coordinates = space.coordinates(points)
+        self._points = dict(zip(keys(coordinates), points, strict=True))
+        self._coordinates = space.coordinates(list(self._points.values()))
+
+    def points(self, coordinates: Array) -> list[Point]:
+        return [self._points[key] for key in keys(coordinates)]
+
+    def _left(self, taken: set[bytes]) -> Array:
+        return self._coordinates[np.array([key not in taken for key in self._points], bool)]
+
+    def sample(
+        self, count: int, known: Array, taken: set[bytes], rng: np.random.Generator
+    ) -> Array:
+        return rng.permutation(self._left(taken))[:count]
+
+    def maximise(
+        self, score: Score, leaders: Array, taken: set[bytes], rng: np.random.Generator
+    ) -> Array:
+        left = self._left(taken)
+        return left[[score(left).argmax()]] if len(left) else left
+
+
+class Region:
+    """A space too large to list. It is searched by mutation, which needs no gradient and so treats
+    integers, categories and the edge of the feasible set like everything else.
+    """
+
+    def __init__(self, space: Space, feasible: Feasible | None) -> None:
+        self.space, self.feasible = space, feasible
+
+    def points(self, coordinates: Array) -> list[Point]:
+        return self.space.points(coordinates)
+
+    def sample(
+        self, count: int, known: Array, taken: set[bytes], rng: np.random.Generator
+    ) -> Array:
+        for attempt in range(_MOST_DRAWS // _DRAWS):
+            drawn = self.space.drawn(_DRAWS, rng)
+            if attempt > 8 and attempt % 2 and len(known):  # the feasible set must be small
+                drawn = self._around(known, rng)
+            if found := self._allowed(drawn, np.arange(_DRAWS), count, taken):
+                break
+        return drawn[found]
+
+    def maximise(
+        self, score: Score, leaders: Array, taken: set[bytes], rng: np.random.Generator
+    ) -> Array:
+        starts = np.vstack(
+            [
+                group[self._allowed(group, np.argsort(-score(group)), _CLIMBERS, taken)]
+                for group in (self.space.drawn(_DRAWS, rng), self._around(leaders, rng))
+            ]
+        )
+        starts = starts if len(starts) else self.sample(_CLIMBERS, leaders, taken, rng)
+        return self._climbed(score, starts, taken, rng) if len(starts) else starts
+
+    def _climbed(
+        self, score: Score, points: Array, taken: set[bytes], rng: np.random.Generator
+    ) -> Array:
+        """Each climber moves to its best child, and inherits the size of that child's step."""
+        heights, steps = score(points), np.full(len(points), 0.05)
+        for _ in range(_GENERATIONS):
+            sizes = steps[:, None] * rng.lognormal(0, 0.8, (len(points), _CHILDREN))
+            children = self._mutated(points.repeat(_CHILDREN, 0), sizes.ravel(), rng)
+            scores = score(children).reshape(sizes.shape)
+            for i, family in enumerate(np.split(children, len(points))):
+                better = np.argsort(-scores[i])[: (scores[i] > heights[i]).sum()]
+                steps[i] /= 2
+                for j in self._allowed(family, better, 1, taken):
+                    points[i], heights[i], steps[i] = family[j], scores[i, j], min(sizes[i, j], 0.3)
+        return points[[heights.argmax()]]
+
+    def _around(self, centres: Array, rng: np.random.Generator) -> Array:
+        parents = centres[rng.integers(len(centres), size=_DRAWS)]
+        return self._mutated(parents, 10 ** rng.uniform(-2.5, -0.5, _DRAWS), rng)
+
+    def _mutated(self, parents: Array, steps: Array, rng: np.random.Generator) -> Array:
+        """Steps along some of the ranges, and now and then a fresh value for one input."""
+        rows, inputs = parents.shape
+        ranks = rng.random((rows, inputs))
+        moves = ranks <= np.maximum(rng.random((rows, 1)), ranks.min(1, keepdims=True))
+        noise = steps[:, None] * rng.standard_normal((rows, inputs))
+        children = self.space.snapped(parents + noise * (moves & self.space.ordered))
+        jumps = rng.random((rows, inputs)) < 0.25 / inputs
+        return np.where(jumps, self.space.drawn(rows, rng), children)
+
+    def _allowed(
+        self, points: Array, order: NDArray[np.intp], count: int, taken: set[bytes]
+    ) -> list[int]:
+        """The first `count` in `order` that may be offered. The user's function may be slow."""
+        found: list[int] = []
+        plain = self.space.points(points[order]) if self.feasible else []
+        for rank, i in enumerate(order):
+            free = keys(points[[i]])[0] not in taken
+            if free and (self.feasible is None or self.feasible(plain[rank])):
+                found.append(i)
+                if len(found) == count:
+                    break
+        return found
