@@ -1,5 +1,6 @@
-"""`proxygp active`: active learning against random acquisition, on a labelled table."""
+"""`proxygp active`: chosen rows against random ones, on a table whose results are known."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -11,60 +12,117 @@ from proxygp.cli.datasets import read_labelled
 from proxygp.cli.job import Job
 from proxygp.cli.models import model_settings
 from proxygp.cli.schemas.decisions import ActiveConfig
+from proxygp.cli.sheets import Sheet, say
 from proxygp.cli.tracking import tracker_for
 from proxygp.decisions.acquisition import MAX_COUNT
-from proxygp.decisions.active_learning import labels_to_match, simulate
+from proxygp.decisions.active_learning import outcome, simulate
+from proxygp.decisions.campaign import Campaign
+from proxygp.decisions.optimizer import GOALS
 from proxygp.errors import InputError
 from proxygp.estimators.evaluation import hold_out
 from proxygp.estimators.regressor import Regressor
 from proxygp.model.model import Model
 from proxygp.reporting.curves import draw_active_learning
+from proxygp.reporting.searches import draw_replay
 from proxygp.reporting.style import save_figure
 from proxygp.reporting.tracker import round_metrics
+from proxygp.settings import CONFIG_KEYS
 from proxygp.tables import safe_text
+
+Round = list[dict[str, Any]]
+
+_FOR_LEARNING = {key.partition(".")[0] for key in CONFIG_KEYS.values()} - {"seed", "device"}
+_FOR_LEARNING |= {"preset", "test_fraction", "split", "groups"}
 
 
 def run(config: ActiveConfig, job: Job) -> None:
     job.refuse_used_directory()
+    checks.one_of("goal", config.goal, ["learn", *GOALS])
     checks.whole_number("initial", config.initial, 2)
     checks.whole_number("count", config.count, 1, MAX_COUNT)
     checks.whole_number("rounds", config.rounds)
+    (_learn if config.goal == "learn" else _optimise)(config, job)
+    print(f"Results are in {job.directory}")
+
+
+def _learn(config: ActiveConfig, job: Job) -> None:
     model = Regressor(**asdict(model_settings(config, job)))
     data = read_labelled(config, job)
     Model(model, list(data.x), list(data.y))  # refuses settings that do not fit these columns
     split = hold_out(data.x, data.y, config.test_fraction, config.seed)
-    rounds = _affordable_rounds(config, len(split.train[0]))
+    rounds = _affordable_rounds(config, len(split.train[0]), "rows that are not held out")
+    steps = simulate(model, split, initial=config.initial, count=config.count, rounds=rounds)
+    table = _recorded(config, job, steps, rounds, round_metrics, draw_active_learning)
+    for target, own in table.groupby("target", sort=False):
+        print(f"{target}: {outcome(own, split.test[1][target])}")
+
+
+def _optimise(config: ActiveConfig, job: Job) -> None:
+    checks.whole_number("seed", config.seed, 0, checks.MAX_SEED)
+    keys = (override.partition("=")[0] for override in job.overrides)
+    if unused := [key for key in keys if key.partition(".")[0] in _FOR_LEARNING]:
+        say(f"goal={config.goal} has its own model and no test rows. Unused: {', '.join(unused)}.")
+    sheet = Sheet.read(config.data, config.read, job)
+    target, *others = sheet.find("target", config.target) or [None]
+    if target is None or others:
+        raise InputError(f"Name the one column to {config.goal}imise, with target=COLUMN.")
+    if config.features is None:
+        names = sheet.inputs_among([name for name in sheet.table.names if name != target])
+    elif target in (names := sheet.find("features", config.features)):
+        raise InputError(f"{target!r} is in both target and features. Take it out of one.")
+    values = sheet.numbers(target)
+    x = sheet.frame(names, [name for name in names if sheet.is_text(name)])
+    if len(gaps := x.index[values[x.index].isna()]):
+        say(f"Rows without {target} are left out: {sheet.where(gaps)}.")
+    x = x.drop(gaps)
+    if values[x.index].nunique() < 2:
+        raise InputError(f"{target} has the same value in every complete row, so none is best.")
+    campaign = Campaign(x, values[x.index], config.goal, config.seed, config.initial)
+    if len(campaign.values) < len(x):
+        say(f"Repeats are averaged, which leaves {len(campaign.values):,} of {len(x):,} rows.")
+    rounds = _affordable_rounds(config, len(campaign.values), "different settings")
+    steps = (
+        [row | {"target": target} for row in rows] for rows in campaign.replay(config.count, rounds)
+    )
+    _recorded(config, job, steps, rounds, _search_metrics, draw_replay)
+    print(f"{target}: {campaign.outcome()}")
+
+
+def _recorded(
+    config: ActiveConfig,
+    job: Job,
+    steps: Iterator[Round],
+    rounds: int,
+    metrics: Callable[[Round], dict[str, Any]],
+    draw: Callable[[pd.DataFrame], Any],
+) -> pd.DataFrame:
     origin = job.describe(config)
     tracker = tracker_for(config.wandb, job, origin)
-
-    history: list[dict[str, Any]] = []
+    history: Round = []
     with job.recording(origin) as record, tracker:
-        steps = simulate(model, split, initial=config.initial, count=config.count, rounds=rounds)
         for rows in tqdm(steps, "round", rounds + 1, unit="round", disable=not job.runs_alone):
             history += rows
             table = pd.DataFrame(history)
             record.write(
                 "rounds.csv", table.assign(target=table.target.map(safe_text)).to_csv(index=False)
             )
-            tracker.log(rows[0]["labels"], round_metrics(rows))
-        save_figure(draw_active_learning(table), job.directory / "learning_curve.png")
-    for target, own in table.groupby("target", sort=False):
-        labels = labels_to_match(own)
-        outcome = f"reached it with {labels}" if labels else "did not reach it"
-        print(
-            f"{target}: random acquisition ended at RMSE {own.rmse.iloc[-1]:.4g} with "
-            f"{own.labels.max()} labels. Active learning {outcome}."
-        )
-    print(f"Results are in {job.directory}")
+            tracker.log(rows[0]["labels"], metrics(rows))
+        save_figure(draw(table), job.directory / "learning_curve.png")
+    return table
 
 
-def _affordable_rounds(config: ActiveConfig, pool: int) -> int:
+def _search_metrics(rows: Round) -> dict[str, Any]:
+    scores = {f"{s}/{row['strategy']}": row[s] for row in rows for s in ("best", "top_found")}
+    return {"labels": rows[0]["labels"]} | scores
+
+
+def _affordable_rounds(config: ActiveConfig, pool: int, what: str) -> int:
     rounds = min(config.rounds, (pool - config.initial) // config.count)
     if rounds < 1:
         raise InputError(
-            f"initial={config.initial} and count={config.count} need more than the {pool} rows "
-            "that are not held out. Lower them."
+            f"initial={config.initial} and count={config.count} need more than the {pool} {what}. "
+            "Lower them."
         )
     if rounds < config.rounds:
-        print(f"Note: The table has rows for only {rounds} of the {config.rounds} rounds.")
+        say(f"The table has rows for only {rounds} of the {config.rounds} rounds.")
     return rounds

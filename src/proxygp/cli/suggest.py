@@ -1,21 +1,41 @@
-"""`proxygp suggest`: the candidate rows to measure next."""
+"""`proxygp suggest`: what to measure next, to improve a model or to find the best setting."""
+
+import math
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from proxygp import checks
 from proxygp.cli.datasets import read_candidates
+from proxygp.cli.experiments import Experiments, from_model, from_tables
 from proxygp.cli.job import Job
 from proxygp.cli.predict import predicted_columns
 from proxygp.cli.schemas.decisions import SuggestConfig
 from proxygp.decisions.acquisition import MAX_COUNT, most_informative
+from proxygp.decisions.domains import keys
+from proxygp.decisions.optimizer import GOALS, Optimizer
+from proxygp.decisions.space import Choice, Point, Range
 from proxygp.errors import InputError
 from proxygp.estimators.regressor import Regressor
-from proxygp.tables import render_csv
+from proxygp.reporting.searches import draw_search
+from proxygp.reporting.style import save_figure
+from proxygp.tables import render_csv, safe_text
 
 
 def run(config: SuggestConfig, job: Job) -> None:
     job.refuse_used_directory()
+    checks.one_of("goal", config.goal, ["learn", *GOALS])
     checks.whole_number("count", config.count, 1, MAX_COUNT)
+    (_learn if config.goal == "learn" else _optimise)(config, job)
+
+
+def _learn(config: SuggestConfig, job: Job) -> None:
+    for key in ("measured", "target", "features", "space", "limits"):
+        if getattr(config, key) is not None:
+            raise InputError(f"{key}= is for finding the best setting. Add goal=min or goal=max.")
+    if missing := [key for key in ("data", "model") if getattr(config, key) is None]:
+        raise InputError(f"Give {' and '.join(f'{key}=...' for key in missing)}")
     model = Regressor.load(job.path(config.model), config.device)
     data = read_candidates(model, config, job)
     if config.count > len(data.rows):
@@ -29,3 +49,72 @@ def run(config: SuggestConfig, job: Job) -> None:
         added[f"source_{data.table.unit}"] = np.array(data.table.lines)[rows]
         record.write("suggestions.csv", render_csv(data.table, added, rows.tolist()))
     print(f"Picked {config.count} rows, the best first: {job.directory / 'suggestions.csv'}")
+
+
+def _optimise(config: SuggestConfig, job: Job) -> None:
+    lab = (from_tables if config.model is None else from_model)(config, job)
+    search = Optimizer(
+        lab.space.inputs,
+        config.goal,
+        config.seed,
+        candidates=lab.candidates,
+        feasible=lab.in_space if lab.declared else None,
+        limits=lab.limits,
+    )
+    if len(lab.done):
+        outcomes = {name: lab.results[name] for name in lab.limits}
+        search.tell(lab.done, lab.results[lab.target], **outcomes)
+    search.reserve(lab.running)
+    inputs = lab.space.inputs
+    if lab.candidates is None:
+        print(
+            "Searching", *(f"{name}: {_described(own)}" for name, own in inputs.items()), sep="\n  "
+        )
+    points = search.ask(config.count)
+    if lab.candidates is None:
+        points = [{n: _rounded(inputs[n], value) for n, value in p.items()} for p in points]
+    with job.recording(job.describe(config)) as record:
+        record.write("suggestions.csv", _as_csv(lab, search, points))
+        if len(lab.done):
+            figure = draw_search(search, lab.space, points, lab.target)
+            save_figure(figure, job.directory / "progress.png")
+    if len(lab.done):
+        print(_best_so_far(search, lab.target))
+    print(f"Picked {len(points)} rows, the best first: {job.directory / 'suggestions.csv'}")
+
+
+def _as_csv(lab: Experiments, search: Optimizer, points: list[Point]) -> str:
+    mean, std = search.predict(points)
+    added = {f"{lab.target}_mean": mean, f"{lab.target}_std": std}
+    if lab.candidates is None or lab.table is None:
+        frame = pd.concat([pd.DataFrame(points), pd.DataFrame(added)], axis=1)
+        frame = frame.map(lambda cell: safe_text(cell) if isinstance(cell, str) else cell)
+        return str(frame.rename(columns=safe_text).to_csv(index=False, lineterminator="\n"))
+    known = keys(lab.space.coordinates(lab.candidates.to_dict("records")))
+    rows = lab.candidates.index[[known.index(key) for key in keys(lab.space.coordinates(points))]]
+    added[f"source_{lab.table.unit}"] = np.array(lab.table.lines)[rows]
+    return render_csv(lab.table, added, rows.tolist())
+
+
+def _best_so_far(search: Optimizer, target: str) -> str:
+    try:
+        point, value = search.best
+    except InputError:
+        return "No experiment has yet given a result within the space and the limits."
+    shown = (f"{n} = {v if isinstance(v, str) else format(v, 'g')}" for n, v in point.items())
+    return f"Best so far, by the model: {target} = {value:g} at {', '.join(shown)}"
+
+
+def _described(own: Range | Choice) -> str:
+    if isinstance(own, Choice):
+        return ", ".join(map(str, own.levels))
+    steps = f" in steps of {own.step:g}" if own.step else ""
+    return f"{own.low:g} to {own.high:g}{steps}{', on a log scale' * own.log}"
+
+
+def _rounded(own: Range | Choice, value: Any) -> Any:
+    """To a thousandth of the range or finer, which a person can set."""
+    if isinstance(own, Choice) or own.step:
+        return value
+    width = min(value, own.high - own.low) if own.log else own.high - own.low
+    return min(max(round(value, 3 - math.floor(math.log10(width))), own.low), own.high)
