@@ -1,4 +1,3 @@
-import errno
 import json
 import os
 import shlex
@@ -11,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from filelock import SoftFileLock
 from omegaconf import OmegaConf
 from PIL import Image
 
@@ -157,13 +157,10 @@ def test_no_launcher_gives_up_on_a_long_job(proxygp, capsys, launcher, setting):
     assert setting in capsys.readouterr().out.splitlines()
 
 
-@pytest.mark.filterwarnings("ignore:flock not supported")
 def test_a_dead_jobs_lock_marker_is_named(proxygp, monkeypatch):
-    def unsupported(*arguments):
-        raise OSError(errno.ENOSYS, "Function not implemented")
-
+    # What filelock falls back to on a file system without flock.
+    monkeypatch.setattr("proxygp.reporting.run_record.FileLock", SoftFileLock)
     run = proxygp.train("episodes=1")
-    monkeypatch.setattr("fcntl.flock", unsupported)
     (run / ".lock").write_text("4321\nanother-node\n")
     message = proxygp.refusal(proxygp.resume, run, "episodes=2")
     assert f"delete {run.absolute() / '.lock'}" in message
