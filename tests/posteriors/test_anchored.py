@@ -51,7 +51,7 @@ def random_loss(expression, rows, width, bias=True):
 def both_descents(loss, start, stiff):
     stiff = torch.tensor([stiff] * 2)
     if not isinstance(compiled := descent(loss, start, stiff), CompiledDescent):
-        assert loss.networks.description.is_shallow
+        assert loss.networks.description().is_shallow
         pytest.skip("needs a C++ compiler")
     return compiled, PlainDescent(loss, start, stiff)
 

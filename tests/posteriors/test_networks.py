@@ -1,12 +1,16 @@
+import pickle
+
 import pytest
 import torch
 
+from proxygp.posteriors import POSTERIORS
 from proxygp.posteriors.members import mixing
 from proxygp.posteriors.networks import NetworkPaths, Networks
 from proxygp.posteriors.networks.batch import network_size
 from proxygp.priors.architecture import Architecture
 from proxygp.priors.units import UNITS
 from proxygp.proxy.gp import Prior
+from proxygp.settings import Settings
 
 CPU = torch.device("cpu")
 
@@ -66,7 +70,7 @@ def test_compiled_paths_match_plain_ones(expression, heads, outputs, rows, sprea
     networks, whitened = build(expression, 3, 4, heads, width=8, output_bias=rows > 1)
     shares = mixing(3, 2, torch.full((outputs,), float(spread)).double(), seed=None)
     paths = NetworkPaths(networks, whitened, shares)
-    assert networks.description is not None
+    assert networks.description() is not None
     if paths.compiled() is None:
         pytest.skip("needs a C++ compiler")
     for x in (torch.randn(2, 3, rows), torch.randn(rows, 3).mT):
@@ -91,3 +95,20 @@ def test_compiled_paths_keep_a_nan():
         networks, whitened = build(expression, 1)
         values = NetworkPaths(networks, whitened)(torch.tensor([[torch.nan, 1.0]]))
         assert values[..., 0].isnan().all() and values[..., 1].isfinite().all()
+
+
+def test_paths_can_be_pickled():
+    paths, x = NetworkPaths(*build("erf(dims=[1]) + relu", 2)), torch.randn(2, 5)
+    assert torch.equal(paths(x), pickle.loads(pickle.dumps(paths))(x))
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, "cpu"), ({"width": 10**5}, "cuda"), ({"compiled": False}, "cuda")],
+)
+@pytest.mark.parametrize("name", ["anchored", "deep_ensemble"])
+def test_auto_keeps_small_compiled_networks_on_the_cpu(monkeypatch, name, settings, expected):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr("proxygp.runtime.gpu_fault", lambda name: None)
+    monkeypatch.setattr("proxygp.memory.memory_of", lambda device: 10**12)
+    assert POSTERIORS[name](Settings(**settings), Architecture("erf", 2), 1).device.type == expected

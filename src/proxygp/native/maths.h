@@ -24,7 +24,6 @@ INLINE Vec sqrt(Vec x) {
 INLINE Vec min(Vec x, float bound) { return min(x, splat(bound)); }
 INLINE Vec max(Vec x, float bound) { return max(x, splat(bound)); }
 INLINE Vec clamp(Vec x, float low, float high) { return max(min(x, high), low); }
-INLINE Vec abs(Vec x) { return Vec(Bits(x) & 0x7fffffffu); }
 
 // c₀ + c₁t + c₂t² + …
 INLINE Vec polynomial(Vec, float last) { return splat(last); }
@@ -45,18 +44,6 @@ INLINE Vec exp(Vec x) { return exp_in_range(clamp(x, -87, 88)); }
 INLINE Vec sigmoid(Vec x) { return 1 / (1 + exp_in_range(clamp(-x, -30, 30))); }
 
 INLINE Vec tanh(Vec x) { return 2 * sigmoid(2 * x) - 1; }
-
-// The polynomial is Cephes' (Moshier), for |x| ≤ 1/2. Larger arguments are folded onto that range.
-INLINE Vec asin(Vec x) {
-    const Vec size = min(abs(x), 1);
-    const auto large = size > 0.5f;
-    const Vec t = large ? 0.5f - 0.5f * size : size * size, s = large ? sqrt(t) : size;
-    const Vec p = polynomial(t, 0.16666752f, 0.074953003f, 0.045470026f, 0.024181311f, 0.042163199f);
-    const Vec angle = s + s * t * p;
-    return Vec(Bits(large ? PI / 2 - 2 * angle : angle) | (Bits(x) & 0x80000000u));
-}
-
-INLINE Vec acos(Vec x) { return PI / 2 - asin(x); }
 
 // z P(z²) / Q(z²): a minimax fit on |z| ≤ 3.3, within 6e-6 everywhere. `slope` is the fit's own.
 INLINE Vec erf(Vec z, Vec* slope = nullptr) {

@@ -16,7 +16,7 @@ from proxygp.settings import Settings
 
 _WEIGHT_DECAY = 0.003
 _VALIDATION_FOLDS = 20
-_LEAST_VALIDATION_ROWS, _MOST_VALIDATION_ROWS = 2, 200
+_LEAST_VALIDATION_ROWS, _MOST_VALIDATION_ROWS = 2, 1000
 
 
 class DeepEnsemble(Ensemble):

@@ -20,7 +20,7 @@ _MAX_PLAIN_ENTRIES = 5e7
 
 def descent(loss: Loss, start: Tensor, stiff: Tensor) -> "PlainDescent | CompiledDescent":
     """`stiff` says which outputs need a preconditioner."""
-    description = loss.networks.description
+    description = loss.networks.description()
     if description is not None and description.is_shallow and (library := load_library(_SOURCE)):
         return CompiledDescent(library, loss, start, stiff)
     return PlainDescent(loss, start, stiff)
@@ -82,7 +82,7 @@ class CompiledDescent:
         )
         sizes = outputs * members, members, len(loss.x), native_threads()
         shares = curvature.NEGLECTED_SHARE, curvature.ROUNDING_SHARE
-        self._job = _Job(loss.networks.description, *map(address, self._arrays), *sizes, *shares)
+        self._job = _Job(loss.networks.description(), *map(address, self._arrays), *sizes, *shares)
         library.start(ctypes.byref(self._job))
 
     def run(self, steps: int, sample: Tensor) -> None:

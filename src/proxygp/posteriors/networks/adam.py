@@ -56,7 +56,7 @@ def log_variance(head: Tensor) -> Tensor:
 
 
 def adam(problem: Problem, start: Tensor) -> "PlainAdam | CompiledAdam":
-    if problem.networks.description is not None and (library := load_library(_SOURCE)):
+    if problem.networks.description() is not None and (library := load_library(_SOURCE)):
         return CompiledAdam(library, problem, start)
     return PlainAdam(problem, start)
 
@@ -114,7 +114,7 @@ class CompiledAdam:
         vectors = self._weights.shape[-1] // library.lanes()
         sizes = start.shape[1], len(x), len(y), vectors, native_threads()
         constants = MOMENTUM, MEMORY, decay, _BETA, _LOW, _HIGH
-        self._job = _Job(networks.description, *map(address, self._arrays), *sizes, *constants)
+        self._job = _Job(networks.description(), *map(address, self._arrays), *sizes, *constants)
 
     def run(self, steps: Sequence[Step]) -> Tensor:
         batches, rates, corrections = zip(*steps, strict=True)

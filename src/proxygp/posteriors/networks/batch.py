@@ -45,9 +45,13 @@ class Networks:
             dtype: {key: value[::heads].to(device, dtype) for key, value in values.items()}
             for dtype in (torch.float32, torch.float64)
         }
-        self.description: Description | None = None
-        if compiled and device.type == "cpu":
-            self.description = describe(architecture, width, heads, self.size)
+        self._compiled = compiled and device.type == "cpu"
+
+    def description(self) -> Description | None:
+        """For the compiled kernels, if they serve. It is not kept, since it cannot be copied."""
+        if not self._compiled:
+            return None
+        return describe(self.architecture, self.width, self.heads, self.size)
 
     def unwhitened(self, whitened: Tensor) -> Tensor:
         return whitened * self.scales.to(whitened)

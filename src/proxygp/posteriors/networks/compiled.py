@@ -22,7 +22,7 @@ class _Factor(ctypes.Structure):
 
 
 class Description(ctypes.Structure):
-    """A `Network`. ctypes keeps alive the arrays that it points to."""
+    """A `Network`. It, and any structure that it is copied into, keeps its arrays alive."""
 
     _fields_ = (
         ("factors", ctypes.POINTER(_Factor)),

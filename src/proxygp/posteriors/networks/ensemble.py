@@ -10,6 +10,7 @@ from torch import Tensor
 from proxygp.errors import InputError
 from proxygp.memory import require_memory
 from proxygp.posteriors.base import Paths, Posterior
+from proxygp.posteriors.folds import calibration_folds
 from proxygp.posteriors.members import member_variance, mixing
 from proxygp.posteriors.networks.batch import Networks, network_size
 from proxygp.posteriors.networks.compiled import can_compile
@@ -75,6 +76,12 @@ class Ensemble(Posterior):
         """`[outputs, rows]`, from the values of all heads, `[heads, members, rows]`."""
 
     def condition(self, rows: Rows, priors: Sequence[Prior]) -> None:
+        # Calibration follows, and needs more memory than this does.
+        if (
+            self.settings.calibrate
+            and (folds := calibration_folds(rows, self.settings)) is not None
+        ):
+            self._require_memory(self.settings.members * (int(folds.max()) + 1), rows.size)
         networks = self._networks(priors)
         seen = torch.tensor(True).expand(self.settings.members, rows.size)
         self.weights, self.steps = self._fit(networks, self.weights, rows, priors, seen)

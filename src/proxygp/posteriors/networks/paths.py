@@ -52,7 +52,7 @@ class NetworkPaths(Paths):
         return torch.einsum("opm,ompr->opr", self._mixing.to(x), draws)
 
     def compiled(self) -> CompiledPaths | None:
-        description = self._networks.description
+        description = self._networks.description()
         if description is None or (library := load_library(_SOURCE)) is None:
             return None
         weights = floats(self._weights)
