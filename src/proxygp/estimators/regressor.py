@@ -14,7 +14,7 @@ from proxygp.errors import InputError
 from proxygp.estimators import arrays
 from proxygp.estimators.base import Array, Batch, Estimator
 from proxygp.likelihoods.base import Distribution, log_density
-from proxygp.model.proxy_view import PROXY_ROWS, proxy_moments  # noqa: F401
+from proxygp.model.proxy_view import proxy_moments
 from proxygp.model.tuning import refuse_reordering
 from proxygp.runtime import standard_defaults
 from proxygp.settings import AUTO, described

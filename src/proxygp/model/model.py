@@ -24,7 +24,7 @@ from proxygp.posteriors.folds import calibration_folds
 from proxygp.progress import stages
 from proxygp.proxy.gp import Prior
 from proxygp.rows import Moments
-from proxygp.runtime import plain_autograd
+from proxygp.runtime import plain_autograd, standard_defaults
 from proxygp.settings import Settings, checked, refuse_changes
 
 _RETUNE_GROWTH = 1.25
@@ -160,6 +160,7 @@ class Model(Observations):
         }
 
     @classmethod
+    @standard_defaults()
     def from_state(cls, state: dict[str, Any], device: str = "auto") -> "Model":
         tuning = Tuning.from_report(state["tuning"])
         settings = Settings(**state["settings"] | {"device": device})
