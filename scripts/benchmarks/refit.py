@@ -1,21 +1,32 @@
 """Time and peak memory of the dynamics model from 3,000 to 30,000 transitions."""
 
+import time
+
+import gymnasium
+import torch
 from common import Results, parser, with_peak_memory
 from datasets import cartpole_transitions
 
-from proxygp import Regressor
-from proxygp.control.dynamics import LearnedDynamics
+from proxygp import Agent
+from proxygp.control import cartpole
+from proxygp.control.experience import Transitions
 
 
 def measure(rows: int) -> dict[str, float]:
-    """Tune and fit, then time the refit after one more episode, at its full 200 steps."""
-    data = cartpole_transitions(rows, 10)
-    model = Regressor(seed=10, calibrate=False, max_steps=200, tolerance=0, tune_rows=300)
-    dynamics = LearnedDynamics(model, [2], angle_features=True)
-    dynamics.learn(*(part[:-200] for part in data))
-    tune_seconds = model.tune_seconds_
-    dynamics.learn(*(part[-200:] for part in data))
-    return {"tune_seconds": tune_seconds, "refit_seconds": model.fit_seconds_}
+    """The CPU time of the first tuning and fit, then of one update by ten more transitions."""
+    torch.set_num_threads(1)
+    states, actions, after = cartpole_transitions(rows, 10)
+    none = torch.zeros(rows).double()
+    seen = Transitions(none, states, actions, cartpole.reward(states, actions, after), after, none)
+    env = gymnasium.make("proxygp/CartpoleSwingUp-v0")
+    agent, seconds = Agent(env, cartpole.reward, seed=10, angles=[2], device="cpu"), {}
+    for name, part in (("first_seconds", slice(-10)), ("update_seconds", slice(-10, None))):
+        agent.experience.add(seen.take(part))
+        started = time.process_time()
+        agent.learn()
+        agent.objective()
+        seconds[name] = time.process_time() - started
+    return seconds
 
 
 def main() -> None:

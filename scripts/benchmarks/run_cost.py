@@ -10,6 +10,7 @@ from common import Results, parser, proxygp_command, with_peak_memory
 
 PROTOCOLS = {
     "recommended": ["stop_at_reward=130", "episodes=30", "animation=false"],
+    "episodic": ["experiment=episodic", "stop_at_reward=130", "episodes=30", "animation=false"],
     "thesis": ["experiment=thesis", "stop_at_reward=130", "episodes=30", "animation=false"],
     "default run": [],
 }

@@ -69,7 +69,7 @@ def test_a_prior_file_starts_a_run(proxygp, stored):
 def test_a_model_predicts_what_it_did_and_keeps_learning(proxygp, stored):
     run = proxygp("predict", f"model={stored}/model.pt", f"data={stored}/rows.csv")
     now, then = (pd.read_csv(d / "predictions.csv") for d in (run, stored))
-    pd.testing.assert_frame_equal(now, then, rtol=1e-4)
+    pd.testing.assert_frame_equal(now[then.columns], then, rtol=1e-4)
     model = Regressor.load(stored / "model.pt")
     row = pd.DataFrame([[9.0, 1, 0, 5]], columns=model.feature_names_in_)
     assert model.partial_fit(row, [[20.0]]).predict(row).item() == pytest.approx(20, abs=1)

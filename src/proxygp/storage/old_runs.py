@@ -27,6 +27,7 @@ def record_from_1(record: dict[str, Any]) -> dict[str, Any]:
     if "bnn" in config:
         config |= {"posterior": "anchored", "likelihood": "gaussian"}
         config["bnn"]["shared"] = False
+        config["prior"]["noise_slack"] = 1.0
     if "planner" in config:
         config |= _LEARNING | _SCHEDULE
         config["planner"] |= {"paths": 1, "_target_": None}
