@@ -101,7 +101,7 @@ class Bounded(Actions):
 
 
 class Choices(Actions):
-    """A plan gives each choice a share of the steps, and the one most behind its share is taken.
+    """A plan gives each choice a share of the steps, which is spread evenly among them.
 
     A smooth plan can then alternate quickly, so planners need no noise of their own for this.
     """
@@ -119,14 +119,17 @@ class Choices(Actions):
 
     def decode(self, plans: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
         shares = (plans - plans.mean(1, keepdim=True) + 1 / self.size).clamp_min(0)
-        owed, chosen, choices = carry.numpy(), [], np.arange(self.size)[:, None]
-        for share in (shares / shares.sum(1, keepdim=True)).numpy():
-            owed = owed + share
-            chosen.append(owed.argmax(0))
-            # Below a half, so that a full share always wins.
-            owed = (owed - (choices == chosen[-1])).clip(-0.49, 0.49)
-        rows = torch.from_numpy(np.stack(chosen)).float()[:, None] + self._start
-        return rows, torch.from_numpy(owed)
+        shares, owed = shares.double(), carry.double().repeat(1, plans.shape[-1])
+        rows, free = torch.zeros_like(plans[:, 0]), torch.ones_like(plans[:, 0], dtype=torch.bool)
+        for choice in range(self.size - 1):
+            # Its share of the steps that earlier choices left. Each whole step earned is taken.
+            share = shares[:, choice] / shares[:, choice:].sum(1).clamp_min(1e-30) * free
+            earned = torch.cat([owed[choice, None], share]).cumsum(0)
+            taken = (earned + 0.5).floor()
+            owed[choice] = earned[-1] - taken[-1]
+            free &= taken[1:] == taken[:-1]
+            rows += free
+        return rows[:, None] + self._start, owed
 
     def features(self, rows: Tensor) -> Tensor:
         choices = torch.arange(self._start, self._start + self.size, device=rows.device)

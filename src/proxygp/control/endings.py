@@ -21,24 +21,23 @@ class Endings:
 
     def __init__(self, seen: Transitions, angles: list[int], device: torch.device) -> None:
         self._angles = torch.tensor(angles, dtype=torch.long)
-        points = self._points(seen.next_states)
+        points = self._points(seen.next_states.mT).mT
         scaler = Scaler.fit(points, standardize=True)
         weights = _fitted(scaler.apply(points), seen.terminated)
-        self._scaler = Scaler(*(part.to(device) for part in scaler))
-        self._bias = float(weights[0])
-        self._slopes, self._squares = weights[1:].to(device).chunk(2)
-        self._angles = self._angles.to(device)
+        self._bias, self._angles = float(weights[0]), self._angles.to(device)
+        self._constants = torch.stack([*scaler, *weights[1:].chunk(2)])[..., None].to(device)
 
     def probability(self, next_states: Tensor) -> Tensor:
-        """Of ending, at `[..., state]`. Float64, so that small risks still rank plans."""
-        z = self._scaler.apply(self._points(next_states))
-        return (z * (self._slopes + z * self._squares)).sum(-1).add(self._bias).sigmoid()
+        """Of ending, at `[..., state, points]`. Float64, so that small risks still rank plans."""
+        mean, scale, slopes, squares = self._constants.to(next_states)
+        z = (self._points(next_states) - mean).div_(scale)
+        return slopes.addcmul(z, squares).mul_(z).sum(-2).double().add_(self._bias).sigmoid_()
 
     def _points(self, states: Tensor) -> Tensor:
         if not len(self._angles):
             return states
-        angles = states.index_select(-1, self._angles)
-        return torch.cat([states.index_copy(-1, self._angles, angles.sin()), angles.cos()], -1)
+        angles = states.index_select(-2, self._angles)
+        return torch.cat([states.index_copy(-2, self._angles, angles.sin()), angles.cos()], -2)
 
 
 def split_rewards(seen: Transitions) -> tuple[Tensor, float]:

@@ -56,7 +56,7 @@ class Objective:
             rollout = true_rollout(self.task.dynamics, state.to(self.device, dtype))
 
         def values(actions: Tensor) -> Tensor:
-            actions = actions.to(self.device).repeat(1, 1, self._copies)
+            actions = torch.cat([actions.to(self.device)] * self._copies, -1)
             forecast = rollout(self.task.actions.features(actions) if self.rollouts else actions)
             totals = self._totals(forecast, actions.to(dtype)).view(self._copies, -1).mean(0)
             totals = totals.nan_to_num(-torch.inf, -torch.inf, -torch.inf).cpu()
@@ -78,7 +78,7 @@ class Objective:
         if task.termination is not None:
             ending = (task.termination(states[1:]) != 0).double()
         elif self._endings is not None:
-            ending = self._endings.probability(forecast.states[1:].mT)
+            ending = self._endings.probability(forecast.states[1:])
 
         if task.reward is not None:
             gains = task.reward(states[:-1], actions.mT, states[1:]).double()
