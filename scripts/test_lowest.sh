@@ -14,5 +14,5 @@ extras = project["optional-dependencies"]
 for requirement in project["dependencies"] + extras["launchers"] + extras["botorch"] + extras["mujoco"]:
     print(requirement.replace(">=", "=="))
 PYTHON
-"$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$venv/pins.txt" -e ".[dev]"
+"$venv/bin/pip" install --quiet --disable-pip-version-check -r "$venv/pins.txt" -e ".[dev]"
 "$venv/bin/pytest" "$@"

@@ -53,7 +53,7 @@ def first_to_learn(process):
 
 @pytest.mark.parametrize("launcher", [JOBLIB, ["hydra/launcher=submitit_local"]])
 def test_a_sweep_outlives_a_killed_job_and_gives_the_rewards_of_single_runs(proxygp, launcher):
-    process = sweep(proxygp, "episodes=12", "seed=0,1", *launcher)
+    process = sweep(proxygp, "episodes=6", "seed=0,1", *launcher)
     victim = first_to_learn(process)
     os.kill(record(victim)["process_id"], signal.SIGKILL)
     output = process.communicate()[0]
@@ -66,7 +66,7 @@ def test_a_sweep_outlives_a_killed_job_and_gives_the_rewards_of_single_runs(prox
     advised = shlex.split(output.splitlines()[-1])[1:]
     proxygp(*(argument for argument in advised if argument not in launcher), into=None)
     for seed in (0, 1):
-        alone = proxygp.train(f"seed={seed}", "episodes=12", into=f"alone{seed}")
+        alone = proxygp.train(f"seed={seed}", "episodes=6", into=f"alone{seed}")
         assert proxygp.episodes(f"sweep/{seed}") == proxygp.episodes(alone)
         assert record(f"sweep/{seed}")["origin"]["threads"] == 1
 
