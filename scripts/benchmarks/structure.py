@@ -19,7 +19,9 @@ from proxygp.errors import InputError
 from proxygp.tables import read_table
 
 NAIVE = "seasonal naive"
-KERNELS = ["relu", "relu + relu*periodic"]
+AUTO = {"auto": {}, "auto with gp": {"posterior": "gp"}}
+KERNELS = ["relu", "relu + relu*periodic"]  # under Regressor's defaults, and not on M3
+METHODS = [NAIVE, *AUTO, *KERNELS]
 YEAR, MONTHS, KNOWN_MONTHS = 12, 144, 120
 
 Series = tuple[str, str, int, Array, Array]
@@ -61,7 +63,11 @@ def forecast(method: str, known: Array, horizon: int, seed: int) -> tuple[Array,
         variance = np.mean((known[YEAR:] - known[:-YEAR]) ** 2) * (1 + np.arange(horizon) // YEAR)
         return mean, mean[:, None] + np.sqrt(variance)[:, None] * [-1.96, 1.96], ""
     past, future = np.split(np.arange(len(known) + horizon, dtype=float)[:, None], [len(known)])
-    model = Regressor.auto(seed=seed) if method == "auto" else Regressor(method, seed=seed)
+    model = (
+        Regressor.auto(seed=seed, **AUTO[method])
+        if method in AUTO
+        else Regressor(method, seed=seed)
+    )
     model.fit(past, known)
     return model.predict(future), model.predict_quantiles(future), model.prior_["kernel"]
 
@@ -83,6 +89,7 @@ def main() -> None:
     options.add_argument("airline", type=Path, nargs="?", help="the airline passengers' CSV file")
     options.add_argument("--seeds", type=int, nargs="+", default=range(10, 20))
     options.add_argument("--m3", type=int, default=100, help="series, drawn by the first seed")
+    options.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     arguments = options.parse_args()
     try:
         airline = airline_series(arguments.airline) if arguments.airline else None
@@ -97,9 +104,9 @@ def main() -> None:
 
     results = Results(arguments.output)
     for group, name, seed, known, future in series:
-        for method in [NAIVE, "auto", *([] if group == "m3" else KERNELS)]:
+        for method in arguments.methods:
             key = {"set": group, "series": name, "seed": seed, "method": method}
-            if not results.has(**key):
+            if not (group == "m3" and method in KERNELS) and not results.has(**key):
                 results.add(key | measure(method, known, future, seed))
     measures = results.table().groupby(["set", "method"])
     summary = measures[["rmse", "mase", "coverage_95", "cpu_seconds"]].agg(["mean", "sem"])

@@ -110,3 +110,25 @@ def test_indexing_a_batch_gives_that_member():
 def test_the_wrong_number_of_inputs_is_refused():
     with pytest.raises(InputError, match="input_dim=3"):
         new_kernel()(torch.zeros(4, 3)).to_dense()
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_active_dims_picks_columns_of_a_wider_array(batch):
+    arch, x = proxygp.architecture("erf(weight_variance=[1, 5])", 2), torch.rand(5, 4).double()
+    picked, plain = arch.kernel(batch, active_dims=[3, 1]), arch.kernel(batch)
+    torch.testing.assert_close(picked(x).to_dense(), plain(x[:, [3, 1]]).to_dense())
+    torch.testing.assert_close(picked(x, diag=True), plain(x[:, [3, 1]], diag=True))
+    with pytest.raises(InputError, match="input_dim=3"):
+        arch.kernel(active_dims=[0, 1, 2])
+
+
+@pytest.mark.parametrize("expression", ["relu", "leaky_relu(depth=2)", "tanh"])
+@pytest.mark.parametrize("same", [False, True], ids=["other points", "the same points"])
+def test_second_derivatives_match_finite_differences(expression, same):
+    arch, generator = proxygp.architecture(expression, 2), torch.Generator().manual_seed(0)
+    a, b = (torch.randn(3, 2, generator=generator).double().requires_grad_() for _ in "ab")
+
+    def matrix(a, b):
+        return arch.covariance(arch.fixed_values(), a, a if same else b)
+
+    assert torch.autograd.gradgradcheck(matrix, (a, b), fast_mode=True)

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 
 from proxygp import Regressor
 from proxygp.errors import InputError
+from proxygp.proxy.search import first_guess
 from proxygp.proxy.seasons import find_seasons
+from proxygp.rows import Rows
 from proxygp.storage import write_json
 
 
@@ -112,3 +115,10 @@ def test_two_seasons_are_found_among_drift_and_other_inputs(even):
 def test_random_walks_seldom_have_a_season():
     walks = np.random.default_rng(0).normal(size=(50, 100, 1)).cumsum(1)
     assert sum(find_seasons(np.arange(100.0)[:, None], y)[0].nats > 0 for y in walks) <= 5
+
+
+def test_the_first_guess_has_a_season_only_where_the_data_do():
+    (t, y), scale = series(), torch.ones(1)
+    seasonal, plain = (Rows.of(torch.tensor(t), torch.tensor(z)[:, None]) for z in (y, t[:, 0]))
+    assert "periodic(period=12," in first_guess(seasonal, scale)
+    assert "periodic" not in first_guess(plain, scale)

@@ -3,11 +3,13 @@ import pytest
 import torch
 from scipy import stats
 from scipy.optimize import minimize, minimize_scalar
+from sklearn.datasets import make_friedman1
 
 from proxygp import Regressor, architecture
 from proxygp.errors import InputError
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior, ProxyGP
+from proxygp.proxy.relevance import relevant_inputs
 from proxygp.proxy.tuning import starting_priors, tune, tune_noise, typical_prior
 from proxygp.rows import Rows
 from proxygp.settings import Settings
@@ -228,3 +230,20 @@ def test_a_kernel_that_overflows_is_refused():
     arch = architecture("relu(depth=100, hidden_weight_variance=1e6)", 1)
     with pytest.raises(InputError, match="overflows"):
         tuned(arch, normal(5, 1), normal(5))
+
+
+def test_a_wide_table_does_not_stop_at_a_nearly_linear_fit():
+    x, y = make_friedman1(250, 100, noise=0.5, random_state=0)
+    x, scale = torch.tensor((x - 0.5) / x.std()), y.std()
+    rows, arch = (
+        Rows.of(x, torch.tensor((y - y.mean()) / scale)[:, None]),
+        Architecture("erf", 100, ard=True),
+    )
+    (found,) = tune(arch, rows, [fixed(arch)], Settings()).priors
+    assert sorted(found.values["erf.weight_variance"].topk(5).indices.tolist()) == [0, 1, 2, 3, 4]
+    assert scale * found.noise**0.5 < 0.8
+
+
+def test_an_interaction_with_no_effects_of_its_own_counts_as_relevant():
+    x = normal(200, 50).numpy()
+    assert relevant_inputs(x, x[:, 7] * x[:, 30] + 0.3 * normal(200, seed=1).numpy()) == [7, 30]

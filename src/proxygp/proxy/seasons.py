@@ -40,13 +40,23 @@ def find_seasons(x: Array, y: Array) -> list[Season]:
     return sorted(found, reverse=True)
 
 
+def is_series(x: Array) -> bool:
+    """Whether some input looks like time: evenly spaced, with a value of its own in each row."""
+    return len(x) >= _LEAST_LEVELS and any(_even(np.diff(np.sort(column))) for column in x.T)
+
+
+def _even(gaps: Array) -> bool:
+    step = np.median(gaps)
+    return bool(np.mean(np.abs(gaps - step) < 0.15 * step) > 0.8)
+
+
 def _periods(position: Array, residuals: Array) -> list[tuple[float, float]]:
     levels = np.unique(position)
     if len(levels) < _LEAST_LEVELS:
         return []
     span, gaps = levels[-1] - levels[0], np.diff(levels)
     step = np.median(gaps)
-    even = np.mean(np.abs(gaps / step - 1) < 0.15) > 0.8 and span / step < _MOST_CELLS
+    even = _even(gaps) and span / step < _MOST_CELLS
     # Calendar months differ in length, so a step is the span's mean one.
     steps = int(np.rint(gaps / step).sum()) if even else min(len(levels), _MOST_CELLS)
     if steps < _LEAST_LEVELS - 1:

@@ -15,6 +15,7 @@ from proxygp.proxy.evidence import evidence, evidence_with_slopes, require_memor
 from proxygp.proxy.gp import OVERFLOW, Prior
 from proxygp.proxy.hyperpriors import Hyperpriors, target_variance, typical_prior
 from proxygp.proxy.newton import Descent, Trial, descend, run_together
+from proxygp.proxy.relevance import relevant_inputs
 from proxygp.proxy.spectrum import CANDIDATES, Array, candidate_periods
 from proxygp.rows import Rows
 from proxygp.settings import Settings
@@ -30,6 +31,7 @@ __all__ = [
 
 _SCREENING_STEPS, _MOST_STEPS = 6, 60
 _MOST_STARTS = 24
+_WIDE_INPUTS, _IDLE_SHARE = 30, 0.01
 NATS_TOLERANCE = 0.01
 _BATCH_PAIRS = 2**17
 
@@ -99,7 +101,7 @@ def tune_noise(architecture: Architecture, rows: Rows, start: Prior, noise_floor
 def starting_priors(
     architecture: Architecture, x: Tensor, y: Tensor, fixed: Prior, weights: Tensor | None = None
 ) -> list[Prior]:
-    """What the expression gave, completed from the data; several where periods are free."""
+    """What the expression gave, completed from the data; several for periods and wide tables."""
     typical = typical_prior(architecture, x, y, weights)
     values = {
         key: value if architecture.settings[key].given else typical.values.get(key, value)
@@ -118,7 +120,24 @@ def starting_priors(
         starts.append(Prior(values | periods, typical.noise))
     if free:  # the spectrum can miss a period that the untuned prior has right
         starts.append(Prior(values, typical.noise))
+    if x.shape[1] > _WIDE_INPUTS and (relevant := relevant_inputs(*arrays)):
+        starts.append(_focused(architecture, starts[0], relevant))
     return starts
+
+
+def _focused(architecture: Architecture, start: Prior, relevant: list[int]) -> Prior:
+    """Share each unit's roughness among the `relevant` inputs alone."""
+    values = dict(start.values)
+    for label, atom in zip(architecture.labels, architecture.atoms, strict=True):
+        chosen = np.isin(atom.dims, relevant)
+        factors = np.where(chosen, len(chosen) / max(1, chosen.sum()), _IDLE_SHARE)
+        for name, setting in atom.settings.items():
+            if len(setting.value) > 1 and not setting.given:
+                value = values[f"{label}.{name}"]
+                values[f"{label}.{name}"] = (
+                    value * value.new_tensor(factors) ** -setting.hyperprior.smoother
+                )
+    return Prior(values, start.noise)
 
 
 def _keep_heap() -> None:
