@@ -7,7 +7,8 @@ from proxygp import Regressor
 from proxygp.decisions import acquisition
 from proxygp.decisions.acquisition import most_informative
 from proxygp.decisions.active_learning import labels_to_match, outcome, simulate
-from proxygp.estimators.evaluation import hold_out, relevance
+from proxygp.estimators.evaluation import relevance
+from proxygp.estimators.splits import hold_out
 
 
 @pytest.fixture(scope="module")

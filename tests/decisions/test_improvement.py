@@ -11,7 +11,9 @@ from proxygp.decisions.warping import choose_warp
 @pytest.mark.parametrize("mean", [-9.0, 0.3, 2.9, 3.1, 20.0, 400.0])
 def test_log_improvement_matches_quadrature_far_into_the_tail(mean):
     density = stats.norm(mean, 2).logpdf
-    gain = integrate.quad(lambda t: t * np.exp(density(1 - t) - density(1)), 0, 40, points=[0.01, 0.1, 1])
+    gain = integrate.quad(
+        lambda t: t * np.exp(density(1 - t) - density(1)), 0, 40, points=[0.01, 0.1, 1]
+    )
     expected = np.log(gain[0]) + density(1) + np.log(1 - np.sqrt(0.5 / 4.5))
     belief = Normal(np.array([mean]), np.array([4.0]), np.array([0.5]))
     assert log_improvement(belief, 1.0)[0] == pytest.approx(expected, abs=1e-6)

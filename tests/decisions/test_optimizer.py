@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from proxygp import Optimizer, Regressor
+from proxygp.decisions import beliefs
 from proxygp.errors import InputError
 
 SQUARE = {"a": (0.0, 1.0), "b": (0.0, 1.0)}
@@ -232,3 +233,12 @@ def test_a_bad_result_is_refused_by_name_and_nothing_is_lost(point, results, cau
     with pytest.raises(InputError, match=cause):
         search.tell([*pending, point], **{"values": [1, 2], "cost": [1, 1]} | results)
     assert search.pending == pending and search.trials.value.tolist() == [7.0]
+
+
+def test_a_long_history_is_modelled_in_detail_near_its_best_trials(monkeypatch):
+    for name, rows in {"_LATEST": 10, "_NEAREST": 40, "_MOST_ROWS": 80}.items():
+        monkeypatch.setattr(beliefs, name, rows)
+    rows = pd.DataFrame(np.random.default_rng(0).random((3000, 2)), columns=["a", "b"])
+    search = Optimizer(SQUARE)
+    search.tell(rows, -np.exp(-500 * bowl(rows)))
+    assert bowl(search.ask()[0]) < 0.2 * bowl(rows).min()

@@ -8,7 +8,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from proxygp import checks
-from proxygp.cli.datasets import read_labelled
+from proxygp.cli.datasets import read_labelled, split_rows
 from proxygp.cli.job import Job
 from proxygp.cli.models import model_settings
 from proxygp.cli.schemas.decisions import ActiveConfig
@@ -19,7 +19,6 @@ from proxygp.decisions.active_learning import outcome, simulate
 from proxygp.decisions.campaign import Campaign
 from proxygp.decisions.optimizer import GOALS
 from proxygp.errors import InputError
-from proxygp.estimators.evaluation import hold_out
 from proxygp.estimators.regressor import Regressor
 from proxygp.model.model import Model
 from proxygp.reporting.curves import draw_active_learning
@@ -49,7 +48,7 @@ def _learn(config: ActiveConfig, job: Job) -> None:
     model = Regressor(**asdict(model_settings(config, job)))
     data = read_labelled(config, job)
     Model(model, list(data.x), list(data.y))  # refuses settings that do not fit these columns
-    split = hold_out(data.x, data.y, config.test_fraction, config.seed)
+    _, split = split_rows(config, data)
     rounds = _affordable_rounds(config, len(split.train[0]), "rows that are not held out")
     steps = simulate(model, split, initial=config.initial, count=config.count, rounds=rounds)
     table = _recorded(config, job, steps, rounds, round_metrics, draw_active_learning)

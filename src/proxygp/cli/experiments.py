@@ -106,9 +106,7 @@ def _add_measurements(result: Experiments, sheet: Sheet, rows: pd.DataFrame) -> 
             )
         outside = [row for row, value in rows[name].items() if not own.covers(value)]
         if outside and name in result.declared:
-            say(
-                f"{name} is outside the space in {sheet.where(outside)}, which only inform the model."
-            )
+            say(f"{name} is outside the space in {sheet.where(outside)}. The model still uses it.")
     target = result.target
     results = pd.DataFrame({name: sheet.numbers(name) for name in (target, *result.limits)})
     finished = (sheet.failed(target) | results[target].notna())[rows.index]

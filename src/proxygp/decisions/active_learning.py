@@ -9,8 +9,9 @@ import pandas as pd
 from sklearn.base import clone
 
 from proxygp.decisions.acquisition import most_informative
-from proxygp.estimators.evaluation import Split, scores_by_target
+from proxygp.estimators.evaluation import held_out_scores
 from proxygp.estimators.regressor import Regressor
+from proxygp.estimators.splits import Split
 from proxygp.runtime import stream_seed
 
 STRATEGIES = ("active", "random")
@@ -34,7 +35,7 @@ def simulate(
                     picks = most_informative(model.model_, model.inputs(x.iloc[pool]), count)
                 model.partial_fit(x.iloc[pool[picks]], y.iloc[pool[picks]])
                 pools[strategy] = np.delete(pool, picks)
-            scores = scores_by_target(split.test[1], *model.predict(split.test[0], return_std=True))
+            scores = held_out_scores(model, *split.test)
             where = {"round": number, "labels": initial + number * count, "strategy": strategy}
             rows += [where | {"target": target} | values for target, values in scores.items()]
         yield rows

@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
 from proxygp.decisions.improvement import Limit, Promise
 from proxygp.decisions.space import Array, Point, Space
 from proxygp.decisions.surrogate import Surrogate
+from proxygp.runtime import stream_seed
 
 Limits = Mapping[str, tuple[float, float]]
 
 _CONTENDERS = 256  # the best trials as observed, among which the model picks its own best
+# A long history is modelled by its latest trials, those near its best few, and a sample of the rest.
+_LATEST, _NEAREST, _MOST_ROWS, _CENTRES = 200, 500, 1000, 10
 
 
 class Trial(NamedTuple):
@@ -35,6 +39,9 @@ class Beliefs:
         self._x = space.features(self.coordinates)
         self._costs = sign * np.array([trial.value for trial in trials], float)
         self._failed = np.isnan(self._costs)
+        allowed = np.flatnonzero([trial.allowed for trial in trials])
+        self._contenders = allowed[self._costs[allowed].argsort(kind="stable")[:_CONTENDERS]]
+        self._modelled = _modelled_rows(self._x, self._contenders[:_CENTRES], seed)
 
     @cached_property
     def objective(self) -> Surrogate | None:
@@ -43,8 +50,7 @@ class Beliefs:
     @cached_property
     def ranking(self) -> NDArray[np.intp]:
         """The leading allowed trials, the best first by the model's estimate."""
-        rows = np.flatnonzero([trial.allowed for trial in self._trials])
-        rows = rows[self._costs[rows].argsort(kind="stable")[:_CONTENDERS]]
+        rows = self._contenders[self._modelled[self._contenders]]
         if self.objective is None or not len(rows):
             return rows
         return rows[self.objective(self._x[rows]).mean.argsort(kind="stable")]
@@ -64,13 +70,22 @@ class Beliefs:
         if (objective := self.objective) is None:
             return Promise(None, 0.0, limits)
         incumbent = float(objective(self._x[self.ranking[:1]]).mean[0])
-        if self._failed.any():  # or else each would keep the promise for which it was chosen
-            objective, failed = objective.copy(), self._x[self._failed]
+        if len(failed := self._x[self._failed & self._modelled]):
+            objective = objective.copy()  # or each would keep the promise for which it was chosen
             objective.assume(failed, np.maximum(objective(failed).mean, incumbent))
         return Promise(objective, incumbent, limits)
 
     def _model_of(self, y: Array, wary: bool = False) -> Surrogate | None:
-        known = ~np.isnan(y)
+        known = ~np.isnan(y) & self._modelled
         if len(np.unique(y[known])) < 2 or not self._x.shape[1]:
             return None
         return Surrogate(self._x[known], y[known], self._seed, wary=wary)
+
+
+def _modelled_rows(x: Array, centres: NDArray[np.intp], seed: int) -> NDArray[np.bool_]:
+    """Chosen by place, since choosing by value would keep the lucky and drop the unlucky."""
+    turn = np.random.default_rng(stream_seed(seed, "subset")).random(len(x))
+    turn[-_LATEST:] = -1
+    if len(x) > _MOST_ROWS and len(centres):
+        turn[cdist(x, x[centres]).min(1).argsort(kind="stable")[:_NEAREST]] = -1
+    return np.asarray(turn.argsort(kind="stable").argsort() < _MOST_ROWS)

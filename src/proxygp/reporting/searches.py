@@ -54,7 +54,7 @@ def draw_search(search: Optimizer, space: Space, suggested: Sequence[Point], tar
 
 
 def draw_replay(rounds: pd.DataFrame) -> Figure:
-    figure, (axes,) = panels(1, 2, (9, 3.4))
+    figure, (axes,) = panels(1, 2, (9, 3.7))
     labels = {"best": f"best {rounds.target.iloc[0]} so far", "top_found": "best 5% of rows found"}
     styles = {"active": (RED, "o-", "search"), "random": (BLUE, "--", "random picks, on average")}
     for axis, (column, label) in zip(axes, labels.items(), strict=True):
@@ -64,7 +64,7 @@ def draw_replay(rounds: pd.DataFrame) -> Figure:
         axis.set(xlabel="experiments", ylabel=_label(label))
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes[1].yaxis.set_major_formatter(PercentFormatter(1))
-    axes[1].legend(frameon=False)
+    figure.legend(handles=axes[1].lines, loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
