@@ -58,7 +58,7 @@ def timed(
     started = time.process_time()
     points = [optimiser(loss, steps) for loss in parts]
     seconds = time.process_time() - started
-    costs = torch.cat([loss(point)[0] for loss, point in zip(parts, points, strict=True)])
+    costs = torch.cat([loss.with_gradient(at)[0] for loss, at in zip(parts, points, strict=True)])
     return {"seconds": seconds, "loss": float(costs.log().mean().exp())}  # outputs differ in scale
 
 

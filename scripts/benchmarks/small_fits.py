@@ -12,7 +12,7 @@ from datasets import Array
 
 from proxygp import Regressor
 
-# As `proxygp train` fits its model, once an episode.
+# A dynamics model that is refitted once an episode. The other cases have `Regressor`'s defaults.
 CONTROL: dict[str, Any] = {
     "max_steps": 200,
     "tolerance": 0.05,
@@ -51,6 +51,7 @@ def cases(seed: int) -> dict[str, tuple[tuple[Array, Array], int, dict[str, Any]
     """The rows, how many of them are for training, and the settings."""
     return {
         "Hopper 40": (transitions("Hopper-v5", 540, seed), 40, CONTROL),
+        "Hopper 40 as a table": (transitions("Hopper-v5", 540, seed), 40, {}),
         "HalfCheetah 400": (transitions("HalfCheetah-v5", 900, seed), 400, CONTROL),
         "table 1728x23": (designed_table(2228, seed), 1728, {}),
     }

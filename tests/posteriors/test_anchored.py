@@ -99,7 +99,7 @@ def test_the_compiled_loss_and_gradient_match_autograd(expression, rows, bias):
     loss = random_loss(expression, rows, width=7, bias=bias)
     start = torch.randn_like(loss.anchors)
     compiled, _ = both_descents(loss, start, stiff=False)
-    cost, gradient = loss(start.flatten(0, 1))
+    cost, gradient = loss.with_gradient(start.flatten(0, 1))
     torch.testing.assert_close(compiled.cost(), cost, rtol=1e-4, atol=0)
     compiled.run(1, torch.arange(rows))  # the first step is 0.1 long, down the gradient
     move = (compiled.weights() - start).flatten(0, 1)
@@ -131,7 +131,7 @@ def test_compiled_steps_match_plain_ones(expression, rows, sampled, width, stiff
 def test_the_preconditioner_solves_the_damped_gauss_newton_system(rows):
     loss = random_loss("erf", rows, width=7)
     point = loss.anchors.flatten(0, 1)
-    cost, gradient = loss(point)
+    cost, gradient = loss.with_gradient(point)
     solved = inverse_curvature(loss, point, cost, torch.arange(rows))(gradient[:, None])[0, 0]
 
     def weighted(own):

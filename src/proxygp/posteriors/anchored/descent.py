@@ -31,7 +31,7 @@ class PlainDescent:
 
     def __init__(self, loss: Loss, start: Tensor, stiff: Tensor) -> None:
         self._loss, self._stiff = loss, bool(stiff.any())
-        self._optimiser = BatchedLBFGS(loss, start.flatten(0, 1))
+        self._optimiser = BatchedLBFGS(loss.with_gradient, start.flatten(0, 1))
 
     def run(self, steps: int, sample: Tensor) -> None:
         """The preconditioner, if there is one, is built anew from the rows in `sample`."""

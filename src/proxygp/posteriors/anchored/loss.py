@@ -20,7 +20,7 @@ class Loss(NamedTuple):
     y: Tensor  # [outputs, members, rows]
     trust: Tensor  # like y: 1 / σ²_ε, or 0 for a row that the member must not see
 
-    def __call__(self, point: Tensor) -> tuple[Tensor, Tensor]:
+    def with_gradient(self, point: Tensor) -> tuple[Tensor, Tensor]:
         """The cost and gradient of each network with one head, at `[networks, size]`."""
         whitened = point.view_as(self.anchors)
         weights = self.networks.unwhitened(whitened).requires_grad_()

@@ -67,7 +67,8 @@ extern "C" void run(const Job* job_, int steps, const long long* rows, const int
                 gather(job.y, job.outputs, batch, count, y);
                 gather(job.trust + member * job.rows * job.outputs, job.outputs, batch, count, trust);
                 backprop.forward(w, x, blocks, heads);
-                for (int b = 0; b < blocks; b++) error_slopes(job, y[b], trust[b], float(job.rows) / count, heads[b]);
+                for (int b = 0; b < blocks; b++)
+                    error_slopes(job, y[b], trust[b], float(job.rows) / count, heads[b]);
                 backprop.backward(w, x, heads, reinterpret_cast<float*>(gradient.data()));
                 const float kept = 1 - rates[s] * job.decay, length = rates[s] * corrections[s];
                 for (long p = 0; p < job.vectors; p++) {

@@ -35,7 +35,9 @@ class Backprop {
 
     const Sheet& inputs(int i, const Sheet& x) const { return net.factors[i].dims ? parts[i].read : x; }
     const Sheet& features(int i) const { return parts[i].layers.back().hidden; }
-    const Sheet& term(int first, int last) const { return first == last ? features(last) : parts[last].product; }
+    const Sheet& term(int first, int last) const {
+        return first == last ? features(last) : parts[last].product;
+    }
 
     // out[r][c] = Σ a[r] b[c], over all points.
     void outer(const Sheet& a, int rows, const Sheet& b, int columns, float* out) const {
@@ -46,7 +48,8 @@ class Backprop {
                     const Block *left = a[block] + r, *right = b[block] + c;
                     for (int n = 0; n < TILE; n++) {
                         const Vec u[3] = {left[0][n], left[1][n], left[2][n]};
-                        UNROLL for (int j = 0; j < 4; j++) UNROLL for (int i = 0; i < 3; i++) sum[i][j] += u[i] * right[j][n];
+                        UNROLL for (int j = 0; j < 4; j++)
+                            UNROLL for (int i = 0; i < 3; i++) sum[i][j] += u[i] * right[j][n];
                     }
                 }
                 UNROLL for (int i = 0; i < 3; i++) UNROLL for (int j = 0; j < 4; j++)
@@ -67,7 +70,8 @@ class Backprop {
         const long width = net.width;
         for (long first = 0; first < rows; first += 8)
             for (long c = 0; c < width; c++)
-                for (long r = first; r < std::min<long>(rows, first + 8); r++) transposed[c * rows + r] = w[r * width + c];
+                for (long r = first; r < std::min<long>(rows, first + 8); r++)
+                    transposed[c * rows + r] = w[r * width + c];
         for (int b = 0; b < blocks; b++) dense<TILE>(transposed.data(), nullptr, width, rows, a[b], out[b]);
     }
 
@@ -104,7 +108,8 @@ public:
                 at += long(net.width) * (own.columns + factor.has_bias + factor.normals);
                 own.hidden.reserve(net.width, most_blocks), own.slopes.reserve(net.width, most_blocks);
             }
-            parts[i].read.reserve(factor.inputs, most_blocks), parts[i].product.reserve(net.width, most_blocks);
+            parts[i].read.reserve(factor.inputs, most_blocks);
+            parts[i].product.reserve(net.width, most_blocks);
             parts[i].head = at;
             if (factor.ends_term) at += long(net.heads) * net.width;
             if (factor.depth > 1) transposed.resize(long(net.width) * std::max(net.width, net.heads));
@@ -122,14 +127,17 @@ public:
                 const Block* below = inputs_of(factor, x[b], parts[i].read[b]);
                 for (const Layer& own : parts[i].layers) {
                     const bool adds = factor.residual && &own != &parts[i].layers[0];
-                    const float* end = layer<TILE>(factor, w + own.weights, width, own.columns, below, spare[0], adds);
+                    const float* end =
+                        layer<TILE>(factor, w + own.weights, width, own.columns, below, spare[0], adds);
                     activate<TILE, true>(factor, end, width, spare[0], own.hidden[b], own.slopes[b]);
                     below = own.hidden[b];
                 }
                 if (!factor.ends_term) continue;
                 if (first < i) std::memcpy(parts[i].product[b], below, width * sizeof(Block));
                 for (int j = first; j < i; j++) multiply<TILE>(parts[i].product[b], features(j)[b], width);
-                dense<TILE>(w + parts[i].head, first ? nullptr : bias, net.heads, width, term(first, i)[b], heads[b], first);
+                const bool adds = first > 0;
+                dense<TILE>(w + parts[i].head, adds ? nullptr : bias, net.heads, width,
+                            term(first, i)[b], heads[b], adds);
                 first = i + 1;
             }
     }
