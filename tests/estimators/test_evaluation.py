@@ -66,3 +66,12 @@ def test_an_effect_follows_its_term_and_its_band_is_no_narrower_than_the_noise_a
     assert (upper - lower).min() > 2 * 1.96 * 0.2 / 100**0.5 and (upper - lower).mean() < 0.4
     assert ((lower < truth) & (truth < upper)).mean() > 0.8
     assert np.ptp(effect(("b",)).mean) < 0.15
+
+
+def test_an_effects_band_is_that_of_the_sampled_curves():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"a": np.arange(6.0).repeat(3)})
+    model = Regressor(posterior="gp", likelihood="lognormal", calibrate=False)
+    values, _, band = effects(model.fit(x, np.exp(x.a + rng.normal(0, 0.3, 18))), x)(("a",))
+    draws = model.sample(pd.DataFrame(values, columns=["a"]), 500)
+    np.testing.assert_allclose(band[..., 0], np.quantile(draws, [0.025, 0.975], 0), rtol=0.1)

@@ -95,7 +95,7 @@ class Estimator(BaseEstimator, Settings):
 
     @standard_defaults()
     def moments(self, X: Any, of: MomentsAt | None = None) -> tuple[Tensor, Moments]:
-        """The model's inputs, and its moments there (or another's), with the doubt that gaps add."""
+        """The model's inputs, and its moments or another's there, widened at gaps."""
         x = self._encoded(X)
         return self._gaps.moments(of or self.model_.moments, x, self.model_.x)[:2]
 

@@ -7,18 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from scipy.stats import norm
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torch import Tensor
 
 from proxygp.estimators.base import Array
 from proxygp.estimators.classifier import Classifier
-from proxygp.estimators.metrics import score
+from proxygp.estimators.metrics import Z_95, score
 from proxygp.estimators.regressor import Regressor
 from proxygp.estimators.splits import Split, hold_out
+from proxygp.model.model import Model
 from proxygp.model.proxy_view import PROXY_ROWS
 from proxygp.posteriors import POSTERIORS
 from proxygp.rows import sample_rows
@@ -31,7 +34,6 @@ _QUANTILES = np.concatenate([0.5 - LEVELS / 2, 0.5 + LEVELS / 2])
 _RELEVANCE_ROWS = 1000
 _EFFECT_ROWS = 800
 _EFFECT_STEPS = 32
-_EFFECT_DRAWS = 100
 
 
 class Forecast(NamedTuple):
@@ -88,7 +90,7 @@ class Effect(NamedTuple):
 
     values: Array  # [steps, the column's inputs]
     mean: Array  # [steps, targets or classes]
-    band: Array  # [2, steps, targets], of 95%; a classifier's has no width
+    band: Array | None  # [2, steps, targets], of 95%
 
 
 def forecasts(model: Regressor, x: pd.DataFrame, y: pd.DataFrame) -> dict[str, Forecast]:
@@ -159,8 +161,7 @@ def relevance(
 
 def effects(model: Regressor | Classifier, x: pd.DataFrame) -> Callable[[tuple[str, ...]], Effect]:
     """Gives the partial dependence on a source column, from the inputs that it became."""
-    # Within the data, networks agree with each other more closely than the noise warrants.
-    samplers = [model, _proxy_of(model)] if isinstance(model, Regressor) else []
+    proxy = _proxy_of(model.model_) if isinstance(model, Regressor) else None
 
     @cache
     def effect(inputs: tuple[str, ...]) -> Effect:
@@ -174,27 +175,35 @@ def effects(model: Regressor | Classifier, x: pd.DataFrame) -> Callable[[tuple[s
         rows[..., x.columns.get_indexer(list(inputs))] = values[:, None]
         points, shape = rows.reshape(-1, x.shape[1]), (*rows.shape[:2], -1)
         mean = _predicted(model, points, x).reshape(shape).mean(1)
-        below, above = np.zeros((2, *mean.shape))
-        for sampler in samplers:
-            draws = sampler.sample(pd.DataFrame(points, columns=x.columns), _EFFECT_DRAWS)
-            curves = draws.reshape(_EFFECT_DRAWS, *shape).mean(2)
-            low, high = np.quantile(curves - curves.mean(0), [0.025, 0.975], axis=0)
-            below, above = np.minimum(below, low), np.maximum(above, high)
-        return Effect(values, mean, mean + np.stack([below, above]))
+        if proxy is None:
+            return Effect(values, mean, None)
+        given = model.inputs(pd.DataFrame(points, columns=x.columns)).view(shape)
+        return Effect(values, mean, mean + _reach(model.model_, proxy, given))
 
     return effect
 
 
-def _proxy_of(regressor: Regressor) -> Regressor:
-    proxy = copy.copy(regressor)  # with a model of its own
-    model = proxy.model_
-    rows, settings = model.scaled_rows(), model.settings
-    model.posterior = POSTERIORS["gp"](settings, model.posterior.architecture, len(model.targets))
-    model.posterior.condition(
-        rows.take(sample_rows(rows.size, PROXY_ROWS, settings.seed)), model.priors()
-    )
-    model.likelihoods = [own.uncalibrated() for own in model.likelihoods]
+def _proxy_of(model: Model) -> Model:
+    proxy, rows, settings = copy.copy(model), model.scaled_rows(), model.settings
+    proxy.posterior = POSTERIORS["gp"](settings, model.posterior.architecture, len(model.targets))
+    rows = rows.take(sample_rows(rows.size, PROXY_ROWS, settings.seed))
+    proxy.posterior.condition(rows, model.priors())
+    proxy.likelihoods = [own.uncalibrated() for own in model.likelihoods]
     return proxy
+
+
+def _reach(model: Model, proxy: Model, x: Tensor) -> Array:
+    """How far the 95% band of the mean over `[steps, rows, inputs]` reaches down and up."""
+    # Within the data, networks agree with each other more closely than the noise warrants.
+    variance = torch.maximum(*(one.covariance(x).mean((-2, -1)) for one in (model, proxy)))
+    shifts = x.new_tensor([0, -Z_95, Z_95])[:, None, None] * variance.clamp_min(0).sqrt()
+    mean, _, noise = (part.unflatten(0, x.shape[:2]) for part in model.moments(x.flatten(0, 1)))
+    levels = [
+        own.expected(mean[..., i] + shifts[..., i, None], noise[..., i]).mean(-1)
+        for i, own in enumerate(model.likelihoods)
+    ]
+    curves = torch.stack(levels, -1).numpy()
+    return np.asarray(curves[1:] - curves[0])
 
 
 def _baseline(last: Any) -> Pipeline:

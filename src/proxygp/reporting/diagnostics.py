@@ -49,7 +49,7 @@ def draw_diagnostics(
         for axis, name in zip(bottom, main, strict=False):
             axis.sharey(bottom[0])
             effect = effect_of(tuple(parts[name].names))
-            if isinstance(model, Guess):
+            if effect.band is None:
                 _class_effects(axis, parts[name], effect, model.classes)
             else:
                 _effect(axis, parts[name], effect.values, effect.mean[:, i], effect.band[..., i])
@@ -89,7 +89,7 @@ def _forecasts(axes: Sequence[Axes], forecasts: Mapping[str, Forecast], target: 
     residuals.plot(linear, y - linear, "x", color=GREY, alpha=0.4, markersize=4, label="linear")
     residuals.plot(mean, y - mean, ".", color=RED, markersize=4, label="model")
     residuals.set(xlabel="predicted", ylabel="actual − predicted", title="Residuals")
-    residuals.legend(frameon=False)
+    residuals.legend(fontsize="small")
 
 
 def _guesses(axes: Sequence[Axes], guesses: Mapping[str, Guess], target: str) -> None:
@@ -127,7 +127,7 @@ def _guesses(axes: Sequence[Axes], guesses: Mapping[str, Guess], target: str) ->
 def _calibration(axis: Axes, xlabel: str, ylabel: str) -> None:
     axis.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
     axis.set(xlabel=xlabel, ylabel=ylabel, title="Calibration")
-    axis.legend(frameon=False, fontsize="small")
+    axis.legend(fontsize="small")
 
 
 def _relevance(axis: Axes, changes: pd.Series) -> None:
