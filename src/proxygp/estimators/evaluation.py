@@ -18,16 +18,14 @@ from torch import Tensor
 
 from proxygp.estimators.base import Array
 from proxygp.estimators.classifier import Classifier
-from proxygp.estimators.metrics import Z_95, score
+from proxygp.estimators.metrics import Z_95
 from proxygp.estimators.regressor import Regressor
-from proxygp.estimators.splits import Split, hold_out
+from proxygp.estimators.splits import Split
 from proxygp.model.model import Model
 from proxygp.model.proxy_view import PROXY_ROWS
 from proxygp.posteriors import POSTERIORS
 from proxygp.rows import sample_rows
 from proxygp.runtime import stream_seed
-
-__all__ = ["Split", "hold_out"]
 
 LEVELS = np.linspace(0.05, 0.95, 19)  # of central intervals
 _QUANTILES = np.concatenate([0.5 - LEVELS / 2, 0.5 + LEVELS / 2])
@@ -105,10 +103,6 @@ def forecasts(model: Regressor, x: pd.DataFrame, y: pd.DataFrame) -> dict[str, F
 
 def held_out_scores(model: Regressor, x: pd.DataFrame, y: pd.DataFrame) -> dict[str, Any]:
     return {name: own.scores() for name, own in forecasts(model, x, y).items()}
-
-
-def scores_by_target(y: pd.DataFrame, mean: Array, std: Array) -> dict[str, dict[str, float]]:
-    return {name: score(y[name], mean[:, i], std[:, i]) for i, name in enumerate(y.columns)}
 
 
 def compare_forecasts(model: Regressor, split: Split) -> dict[str, dict[str, Forecast]]:
