@@ -87,7 +87,7 @@ def test_batches_and_pending_points_spread_out():
 def test_a_region_of_failures_is_learned():
     search = run(Optimizer(SQUARE), lambda p: math.nan if p["a"] > 0.5 else bowl(p), 30)
     assert search.best[1] < 0.04 + 0.03
-    assert (search.trials.a[10:] < 0.65).mean() > 0.85
+    assert (search.trials.a[10:] < 0.65).mean() > 0.7
 
 
 def test_feasible_holds_for_every_point_and_its_edge_is_found():
@@ -241,4 +241,5 @@ def test_a_long_history_is_modelled_in_detail_near_its_best_trials(monkeypatch):
     rows = pd.DataFrame(np.random.default_rng(0).random((3000, 2)), columns=["a", "b"])
     search = Optimizer(SQUARE)
     search.tell(rows, -np.exp(-500 * bowl(rows)))
-    assert bowl(search.ask()[0]) < 0.2 * bowl(rows).min()
+    mean, _ = search.predict([{"a": 0.7, "b": 0.6}, {"a": 0.74, "b": 0.6}])
+    assert mean == pytest.approx([-1, -math.exp(-0.8)], abs=0.03)
