@@ -9,6 +9,7 @@ from common import Results, parser
 from objectives import PROBLEMS, random_points
 from searchers import SEARCHERS
 
+SEEDS = {50: 10, 20_000: 2, 2000: 2}  # for each number of rows
 MOST_BOTORCH_ROWS = 2000
 
 
@@ -25,16 +26,14 @@ def seconds(method: str, rows: int, seed: int) -> float:
 
 
 def main() -> None:
-    arguments = parser(__doc__, "suggestion_cost")
-    arguments.add_argument("--seeds", type=int, default=3, help="how many, from 10")
-    options = arguments.parse_args()
+    options = parser(__doc__, "suggestion_cost").parse_args()
     results, methods = Results(options.output), ("proxygp", "botorch")
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     for method in methods:  # a first call loads libraries
         seconds(method, 20, 0)
-    for seed in range(10, 10 + options.seeds):
-        for rows in (50, 2000, 20_000):
+    for rows, seeds in SEEDS.items():
+        for seed in range(10, 10 + seeds):
             for method in methods if rows <= MOST_BOTORCH_ROWS else methods[:1]:
                 key = {"rows": rows, "seed": seed, "method": method}
                 if not results.has(**key):
