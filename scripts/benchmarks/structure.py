@@ -96,11 +96,13 @@ def main() -> None:
     except InputError as error:
         sys.exit(str(error))
 
-    series = list(m3_series(arguments.m3, arguments.seeds[0])) if arguments.m3 else []
+    series: list[Series] = []
     for seed in arguments.seeds:
         for name, values in (("generated", generated_series(seed)), ("airline", airline)):
             if values is not None:
                 series.append((name, name, seed, values[:KNOWN_MONTHS], values[KNOWN_MONTHS:]))
+
+    series += m3_series(arguments.m3, arguments.seeds[0]) if arguments.m3 else []
 
     results = Results(arguments.output)
     for group, name, seed, known, future in series:

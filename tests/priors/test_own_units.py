@@ -98,6 +98,21 @@ def test_any_other_unit_needs_its_covariance_and_features():
     assert model.predict([[4, 9]]) == pytest.approx(12, abs=0.1)
 
 
+def test_a_subclass_does_not_inherit_formulas_that_it_has_outdated():
+    class Doubled(registry.UNITS["erf"]):
+        def activation(self, z):
+            return 2 * z.erf()
+
+    class Scaled(registry.UNITS["erf"]):
+        def covariance(self, *arguments):
+            return 4 * super().covariance(*arguments)
+
+    expected = 4 * proxygp.architecture("erf", 1).kernel()(torch.tensor(X)).to_dense()
+    for arch in (proxygp.architecture(name, 1) for name in ("doubled", "scaled")):
+        for_tuning, _ = arch.with_slopes(arch.fixed_values(), torch.tensor(X))
+        torch.testing.assert_close(for_tuning, expected)
+
+
 @pytest.mark.parametrize("taken", ["erf", "sine", "auto"])
 def test_a_name_clash_is_an_error(taken):
     define_sine()

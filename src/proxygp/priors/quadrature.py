@@ -125,7 +125,8 @@ def _needed(a: Tensor, b: Tensor) -> list[list[bool]]:
 def _terms(rho: Tensor, needed: list[list[bool]]) -> Iterator[tuple[int, int, Tensor]]:
     """The parity, the index of the order, and ρ to that order, for each term that is needed."""
     last = max((i for i, parities in enumerate(needed) if any(parities)), default=-1)
-    square, power, halves = rho.square(), torch.ones_like(rho), {}
+    square, power = rho.square(), torch.ones_like(rho)
+    halves: dict[int, Tensor] = {}
     # Subnormal numbers are slow, so powers stop falling just above them.
     least = math.sqrt(torch.finfo(rho.dtype).tiny)
     for index, order in enumerate(_ORDERS[: last + 1]):

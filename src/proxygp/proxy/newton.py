@@ -31,10 +31,10 @@ def descend(
     radius, curvature, gained = _FIRST_RADIUS, best.curvature, math.inf
     for _ in range(steps if math.isfinite(best.cost) else 0):
         step = _step(best, curvature, lower - best.point, upper - best.point, units, radius)
-        expected = -(best.gradient @ step + step @ curvature @ step / 2)
-        if radius < _LEAST_RADIUS or max(abs(expected), gained / 5) < tolerance:
-            break
-        if abs(expected) < tolerance / 10:
+        expected = -float(best.gradient @ step + step @ curvature @ step / 2)
+        # A large gain in the last step is a reason to doubt that little is left.
+        settled = abs(expected) < (tolerance if gained < 5 * tolerance else tolerance / 10)
+        if settled or radius < _LEAST_RADIUS:
             break
         trial = yield best.point + step
         gain, length = best.cost - trial.cost, np.abs(step / units).max()

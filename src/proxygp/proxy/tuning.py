@@ -91,7 +91,7 @@ def tune_noise(architecture: Architecture, rows: Rows, start: Prior, noise_floor
 
     variance = target_variance(y, weights)
     bounds = noise_floor * variance, 10 * max(variance, float(y.square().mean()))
-    grid = np.linspace(*np.log(np.multiply(bounds, float(weights.mean()))), 12)
+    grid = np.log(np.geomspace(*bounds, 12) * float(weights.mean()))
     best = int(np.argmin([cost(log_noise) for log_noise in grid]))
     around = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     found = minimize_scalar(cost, bounds=around, options={"xatol": 1e-3})

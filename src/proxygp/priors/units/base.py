@@ -41,6 +41,9 @@ class Unit(ABC):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        # A parent's slopes do not hold for another covariance.
+        if "covariance" in vars(cls) and "with_slopes" not in vars(cls):
+            cls.with_slopes = Unit.with_slopes  # type: ignore[method-assign]
         if "name" not in vars(cls):
             if inspect.isabstract(cls) or cls.__name__.startswith("_"):
                 return

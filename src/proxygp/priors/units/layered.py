@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from functools import cached_property
 from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,6 +31,13 @@ class LayeredUnit(Unit):
     Each further layer has k' = σ²_b + σ²_hidden E[φφ'], plus k if it is residual. A subclass needs
     only `activation`. With `expectation` as well, its kernel is exact and faster.
     """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # A parent's formulas do not hold for another activation.
+        for changed, derived in (("activation", "expectation"), ("expectation", "partials")):
+            if changed in vars(cls) and derived not in vars(cls):
+                setattr(cls, derived, getattr(LayeredUnit, derived))
 
     def __init__(self, options: Options, inputs: int) -> None:
         weights = options.hyperparameter("weight_variance", inputs, hyperprior=WEIGHTS)
