@@ -78,7 +78,7 @@ def median_seconds(jobs: dict[Any, Callable[[], object]], repeats: int) -> dict[
 
 def main() -> None:
     arguments = parser(__doc__, "planning")
-    arguments.add_argument("--repeats", type=int, default=10)
+    arguments.add_argument("--repeats", type=int, default=5)
     options = arguments.parse_args()
     results = Results(options.output)
     if results.has(rollout="eager loop"):
