@@ -73,6 +73,15 @@ def test_suggest_picks_the_best_untried_candidate(proxygp, lab, saved):
     assert set(found.vial) == {124, 125, 126}
 
 
+def test_suggest_keeps_the_total_of_a_mixture(proxygp):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(100 * rng.dirichlet([1, 1, 1], 12), columns=list("abc")).round(1)
+    rows["heat"], rows["yield"] = rng.uniform(20, 90, 12), rows.a + rows.b
+    rows.to_csv("lab.csv", index=False)
+    found = pd.read_csv(proxygp(*SUGGEST) / "suggestions.csv")
+    np.testing.assert_allclose(found.a + found.b + found.c, 100, atol=0.02)
+
+
 def test_suggest_starts_from_nothing(proxygp):
     space = "space={heat:{low:20,high:90,step:5},rate:{low:1e-4,high:0.1,log:true},salt:[a,b]}"
     found = pd.read_csv(proxygp("suggest", "goal=min", space) / "suggestions.csv")

@@ -196,6 +196,7 @@ def test_results_may_be_arrays_or_tensors():
         ({"space": {"heat": (1.0, 2.0, "ln")}}, "heat.*not a range"),
         ({"space": {"heat": {"low": 1, "high": 2, "step": 3}}}, "heat.*step"),
         ({"space": {"heat": {"low": 1, "hi": 2}}}, "heat.*'hi'"),
+        ({"space": {"heat": {"low": 1, "high": 2, "total": 3}}}, "heat.*add up"),
         ({"space": {"solvent": []}}, "solvent.*empty"),
         ({"space": {"solvent": ("water", "oil")}}, "solvent.*list of categories"),
         ({"space": {"solvent": ["a", "a"]}}, "solvent.*repeat"),
@@ -243,3 +244,10 @@ def test_a_long_history_is_modelled_in_detail_near_its_best_trials(monkeypatch):
     search.tell(rows, -np.exp(-500 * bowl(rows)))
     mean, _ = search.predict([{"a": 0.7, "b": 0.6}, {"a": 0.74, "b": 0.6}])
     assert mean == pytest.approx([-1, -math.exp(-0.8)], abs=0.03)
+
+
+def test_the_parts_of_a_mixture_add_up():
+    part = {"low": 0, "high": 1, "total": 1}
+    search = run(Optimizer({"a": part, "b": part, "c": part | {"low": 0.1}}), bowl, 12)
+    np.testing.assert_allclose(search.trials[["a", "b", "c"]].sum(axis=1), 1)
+    assert search.best[0] == pytest.approx({"a": 0.5, "b": 0.4, "c": 0.1}, abs=0.02)

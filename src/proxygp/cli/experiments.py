@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from omegaconf import OmegaConf
 
@@ -17,6 +18,8 @@ from proxygp.errors import InputError, about
 from proxygp.estimators.regressor import Regressor
 from proxygp.tables import Table
 from proxygp.tables.columns import level_of
+
+_SLOP = 0.03  # how far rounded parts may miss their total, as a share
 
 
 @dataclass
@@ -86,7 +89,10 @@ def from_tables(config: SuggestConfig, job: Job) -> Experiments:
         spellings = _spellings([*declared.get(name, ()), *rows[name]])
         for frame in (rows, *frames.values()):
             frame[name] = frame[name].map(spellings)
-    asked = Space.of({name: _asked(rows[name], declared.get(name), bool(pool)) for name in names})
+    ranges = {name: _asked(rows[name], declared.get(name), bool(pool)) for name in names}
+    asked = Space.of(ranges if pool else _with_mixture(ranges, rows))
+    if asked.size == 1 and not pool:
+        raise InputError(f"No input varies in {main.table.source}. Give their ranges in space=.")
     result = Experiments(_tolerant(asked, rows), target, limits=limits, declared=list(declared))
     if pool:
         inside = [result.in_space(point) for point in frames["pool"].to_dict("records")]
@@ -156,7 +162,26 @@ def _asked(column: pd.Series, declared: Any, pooled: bool) -> Any:
     if not numeric or column.nunique() == 1:
         return column.unique().tolist()
     kind = int if whole else float
-    return kind(column.min()), kind(column.max())
+    return {"low": kind(column.min()), "high": kind(column.max())}
+
+
+def _with_mixture(ranges: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
+    """Columns that add up to one total in every row go on doing so, unless `space=` has a say."""
+    given = {name: own for name, own in ranges.items() if isinstance(own, dict)}
+    free = [n for n, own in given.items() if not (own.get("log") or own.get("step"))]
+    free = [name for name in free if rows[name].nunique() > 1]
+    values = rows[free].drop_duplicates().to_numpy(float)
+    if any("total" in own for own in given.values()) or not 2 <= len(free) <= len(values) - 3:
+        return ranges
+    # The direction in which the rows vary least has equal weights on the parts.
+    weights = np.abs(np.linalg.svd(values - values.mean(0), full_matrices=False)[2][-1])
+    parts = weights > weights.max() / 2
+    sums = values[:, parts].sum(1)
+    total = float(f"{np.median(sums):.4g}")
+    if np.ptp(sums) > _SLOP * min(abs(total), np.ptp(values[:, parts], axis=0).max()):
+        return ranges
+    names = [name for name, part in zip(free, parts, strict=True) if part]
+    return ranges | {name: ranges[name] | {"total": total} for name in names}
 
 
 def _tolerant(space: Space, rows: pd.DataFrame) -> Space:

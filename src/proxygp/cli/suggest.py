@@ -84,7 +84,7 @@ def _optimise(config: SuggestConfig, job: Job) -> None:
 
 
 def _as_csv(lab: Experiments, search: Optimizer, points: list[Point]) -> str:
-    mean, std = search.predict(points)
+    mean, std = (np.array([float(f"{v:.6g}") for v in part]) for part in search.predict(points))
     added = {f"{lab.target}_mean": mean, f"{lab.target}_std": std}
     if lab.candidates is None or lab.table is None:
         frame = pd.concat([pd.DataFrame(points), pd.DataFrame(added)], axis=1)
@@ -109,7 +109,8 @@ def _described(own: Range | Choice) -> str:
     if isinstance(own, Choice):
         return ", ".join(map(str, own.levels))
     steps = f" in steps of {own.step:g}" if own.step else ""
-    return f"{own.low:g} to {own.high:g}{steps}{', on a log scale' * own.log}"
+    part = "" if own.total is None else f", part of a total of {own.total:g}"
+    return f"{own.low:g} to {own.high:g}{steps}{part}{', on a log scale' * own.log}"
 
 
 def _rounded(own: Range | Choice, value: Any) -> Any:

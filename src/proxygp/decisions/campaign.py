@@ -57,11 +57,13 @@ class Campaign:
         usual = f"Random picks take a median of {np.median(chance):.0f}"
         if math.isinf(ours):
             return f"the search did not find {goal} in {len(self.picks)} experiments. {usual}."
-        lucky = np.mean(chance <= ours)
-        verdict = "which is no clear saving" if lucky > _LUCK else "so the saving is clear"
+        lucky = int((chance <= ours).sum())
+        verdict = (
+            "which is no clear saving" if lucky > _LUCK * len(chance) else "so the saving is clear"
+        )
         return (
             f"the search found {goal} in {ours:.0f} experiments. {usual}, and do as well in "
-            f"{lucky:.0%} of orders, {verdict}."
+            f"{lucky} of {len(chance)} orders, {verdict}."
         )
 
     def _needed(self, orders: NDArray[np.integer]) -> NDArray[np.float64]:

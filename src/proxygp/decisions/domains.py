@@ -128,9 +128,9 @@ class Region:
         ranks = rng.random((rows, inputs))
         moves = ranks <= np.maximum(rng.random((rows, 1)), ranks.min(1, keepdims=True))
         noise = steps[:, None] * rng.standard_normal((rows, inputs))
-        children = self.space.snapped(parents + noise * (moves & self.space.ordered))
+        children = parents + noise * (moves & self.space.ordered)
         jumps = rng.random((rows, inputs)) < 0.25 / inputs
-        return np.where(jumps, self.space.drawn(rows, rng), children)
+        return self.space.snapped(np.where(jumps, self.space.drawn(rows, rng), children))
 
     def _allowed(
         self, points: Array, order: NDArray[np.intp], count: int, taken: set[bytes]

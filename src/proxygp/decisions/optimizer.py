@@ -32,13 +32,14 @@ class Optimizer:
     Args:
         space: For each input, `(low, high)`, `(low, high, "log")` or a list of categories. Two
             ints make an integer range. `{"low": 20, "high": 90, "step": 5}` is a range in steps.
+            Ranges that give the same `"total"` are parts of a mixture that adds up to it.
         goal: "min" or "max".
         seed: The same seed and calls give the same suggestions.
         candidates: A list of dicts or a data frame. Only its rows are offered, each once. With it,
             `space` is optional.
         feasible: A function of a point. Only points for which it is true are offered.
         limits: `(low, high)` for other measured outcomes, by name, with None for an open end.
-        initial: Points are spread out until this many trials have a value. By default it is one
+        initial: Points are spread out until this many trials have finished. By default it is one
             more than the inputs, from 4 to 10, and 2 for a pool.
     """
 
@@ -84,8 +85,7 @@ class Optimizer:
         rng = np.random.default_rng(stream_seed(self.seed, "ask", len(self._offered)))
         pending = space.coordinates(self._pending)
         taken = {*keys(beliefs.coordinates), *keys(space.coordinates(self._offered))}
-        informed = sum(not math.isnan(trial.value) for trial in self._trials) >= self._initial
-        search = self._domain, space, beliefs, informed
+        search = self._domain, space, beliefs, len(self._trials) >= self._initial
         found = propose(*search, pending, taken, count, rng)
         if len(found) < count and self._candidates is None:  # all are tried, so repeat the best
             pending = np.vstack([pending, found])
@@ -163,7 +163,7 @@ class Optimizer:
         An input or outcome with one of those two names gets a trailing underscore.
         """
         added = ["value", "allowed"]
-        names = [name + "_" * (name in added) for name in (*self._space.inputs, *self._limits)]
+        names = [f"{n}_" if n in added else n for n in (*self._space.inputs, *self._limits)]
         rows = [[*t.point.values(), *t.outcomes.values(), t.value, t.allowed] for t in self._trials]
         return pd.DataFrame(rows, columns=names + added)
 
@@ -251,5 +251,5 @@ class Optimizer:
             return "Every point of the space is pending. Tell their results, or cancel some."
         return (
             "Found no point that is feasible and not pending. Check feasible, narrow the ranges, "
-            "or tell a feasible point to start from. Write an equality into the inputs instead."
+            "or tell a feasible point to start from. For a fixed sum, give its ranges a total."
         )

@@ -29,6 +29,7 @@ class Range:
     high: float
     log: bool = False
     step: float | None = None  # from `low`; where both are ints, so are the values
+    total: float | None = None  # the ranges that give one total are a mixture that adds up to it
     margin: float = 0.0  # how many widths outside it a told value may lie
 
     def __post_init__(self) -> None:
@@ -46,6 +47,9 @@ class Range:
             raise InputError(f"a log range must lie above zero, and this starts at {self.low}.")
         if self.step is not None and not (is_number(self.step) and self.step > 0 and self.size > 1):
             raise InputError(f"step must be positive and fit in the range, not {self.step!r}.")
+        self.total = plain(self.total)
+        if self.total is not None and (self.log or self.step or not is_number(self.total)):
+            raise InputError("total must be a number, on a range without log or step.")
 
     @property
     def size(self) -> float:
@@ -96,7 +100,7 @@ class Range:
         return self.coordinates(self._numbers(coordinates)) if self.step else coordinates.clip(0, 1)
 
     def drawn(self, uniform: Array) -> Array:
-        return self.snapped(uniform)
+        return uniform
 
     def features(self, coordinates: Array) -> Array:
         return coordinates[:, None] - 0.5
@@ -159,13 +163,27 @@ class Choice:
 class Space:
     inputs: dict[str, Range | Choice]
 
+    def __post_init__(self) -> None:
+        self._mixtures: dict[float, dict[int, Range]] = {}  # each total's parts, by position
+        for position, own in enumerate(self.inputs.values()):
+            if isinstance(own, Range) and own.total is not None:
+                self._mixtures.setdefault(own.total, {})[position] = own
+        for total, parts in self._mixtures.items():
+            least, most = np.sum([(own.low, own.high) for own in parts.values()], 0)
+            if len(parts) < 2 or not least < total < most:
+                names = [list(self.inputs)[position] for position in parts]
+                raise InputError(
+                    f"The parts {names} cannot vary and add up to {total:g}. Give that total to "
+                    "each part of the mixture, and ranges that can reach it."
+                )
+
     @classmethod
     def of(cls, given: Any) -> "Space":
         if not isinstance(given, Mapping) or not given:
             raise InputError(f"space must be a dict with an entry for each input. {_FORMS}")
         inputs = {}
         for name, values in given.items():
-            if not isinstance(name, str):
+            if not _is_storable(name):
                 raise InputError(f"The names in space must be text, not {name!r}.")
             with about(f"space[{name!r}]"):
                 inputs[name] = _input(values)
@@ -177,7 +195,7 @@ class Space:
         inputs: dict[str, Range | Choice] = {}
         for name in points[0]:
             with about(f"candidates[{name!r}]"):
-                inputs[str(name)] = _spanning([plain(point.get(name)) for point in points])
+                inputs[name] = _spanning([plain(point.get(name)) for point in points])
         choices = [own for own in inputs.values() if isinstance(own, Choice)]
         names = [own for own in choices if own.size == len(points) > 2]
         for own in names if len(names) < len(inputs) else []:
@@ -217,10 +235,14 @@ class Space:
 
     def snapped(self, coordinates: Array) -> Array:
         """The nearest coordinates that may be offered."""
-        return np.column_stack(self._each("snapped", coordinates))
+        snapped = np.column_stack(self._each("snapped", coordinates))
+        for total, parts in self._mixtures.items():
+            snapped[:, list(parts)] = _balanced(coordinates[:, list(parts)], parts.values(), total)
+        return snapped
 
     def drawn(self, count: int, rng: np.random.Generator) -> Array:
-        return np.column_stack(self._each("drawn", rng.random((count, len(self.inputs)))))
+        uniform = rng.random((count, len(self.inputs)))
+        return self.snapped(np.column_stack(self._each("drawn", uniform)))
 
     def grid(self) -> Array:
         """Every point of a finite space."""
@@ -256,6 +278,17 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
+def _balanced(coordinates: Array, parts: Iterable[Range], total: float) -> Array:
+    """Shift all parts alike, within their ranges, until they add up. The shift is bisected."""
+    lows, highs = np.array([(own.low, own.high) for own in parts]).T
+    shift, step = np.zeros((len(coordinates), 1)), 1 + np.abs(coordinates).max(initial=0)
+    for _ in range(45):
+        step /= 2
+        sums = (coordinates + shift).clip(0, 1) @ (highs - lows) + lows.sum()
+        shift += step * np.sign(total - sums)[:, None]
+    return np.asarray((coordinates + shift).clip(0, 1))
+
+
 def _is_storable(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_is_storable, value))
@@ -270,12 +303,12 @@ def _input(given: Any) -> Range | Choice:
             raise InputError(f"{given!r} is not a range. {_FORMS}")
         given = {"low": given[0], "high": given[1], "log": len(given) == 3}
     if isinstance(given, Mapping):
-        if not {"low", "high"} <= set(given) <= {"low", "high", "log", "step"}:
+        if not {"low", "high"} <= set(given) <= {"low", "high", "log", "step", "total"}:
             raise InputError(
-                f"a range has low, high and optionally log and step, not {list(given)}."
+                f"a range has low, high and perhaps log, step or total, not {list(given)}."
             )
         whole = all(isinstance(given[end], Integral) for end in ("low", "high"))
-        return Range(**{"step": 1 if whole else None, **given})
+        return Range(**{"step": 1 if whole and given.get("total") is None else None, **given})
     if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
         raise InputError(f"{given!r} is neither a range nor a list. {_FORMS}")
     return Choice(list(given))

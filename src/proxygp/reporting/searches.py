@@ -114,6 +114,8 @@ def _draw_slice(
         axis.plot(values, mean, color=BLUE, label=label)
         axis.fill_between(values, mean - 2 * std, mean + 2 * std, color=BLUE, alpha=0.15, lw=0)
         axis.set_xscale("log" if kind.log else "linear")
+        if kind.log:
+            axis.xaxis.set_major_formatter("{x:g}")
         if isinstance(kind.step, int) and not kind.log:
             axis.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     else:
