@@ -72,9 +72,11 @@ class Gaps:
         return filled, Moments(mean, variance + added, noise), added
 
     def extra_noise(self, model: Model, x: Tensor, known: Tensor) -> Tensor:
-        """The variance that gaps add to each row, in units of the noise, for the worst target."""
+        """The variance that gaps add to each row, over a usual row's, for the worst target."""
         _, moments, added = self.moments(model.moments, x, known)
-        return (added / moments.noise).amax(1).nan_to_num(0).clamp(max=1e6)
+        # Against the noise alone, gaps look so large that calibration shrinks every interval.
+        usual = moments.noise + (moments.variance - added).median(0).values
+        return (added / usual).amax(1).nan_to_num(0).clamp(max=1e6)
 
     def first_extra_noise(self, x: Tensor, y: Tensor, seed: int) -> Tensor:
         """The same before there is a model, by a quick GP of the fullest rows."""
