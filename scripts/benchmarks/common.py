@@ -5,8 +5,8 @@ import csv
 import multiprocessing
 import resource
 import sys
-from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,18 @@ class Results:
                 writer.writeheader()
             writer.writerow(rounded)
         print(rounded, flush=True)
+
+    def complete(
+        self,
+        keys: Iterable[dict[str, Any]],
+        measure: Callable[[dict[str, Any]], dict[str, Any]],
+        workers: int,
+    ) -> None:
+        """Measure every key that has no row yet, in parallel processes."""
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+            jobs = {pool.submit(measure, key): key for key in keys if not self.has(**key)}
+            for job in as_completed(jobs):
+                self.add(jobs[job] | job.result())
 
 
 def proxygp_command(command: str, *overrides: str) -> list[str]:

@@ -5,6 +5,7 @@ Every method has one setting for all sets, and one thread.
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -101,21 +102,28 @@ def measure(method: Method, split: tuple[Array, ...], seed: int) -> dict[str, fl
     }
 
 
+def measure_split(directory: Path, key: dict[str, Any]) -> dict[str, float]:
+    data = uci_split(directory, key["set"], key["split"])
+    return measure(METHODS[key["method"]](), data, 10 + key["split"])
+
+
 def main() -> None:
     arguments = parser(__doc__, "uci")
     arguments.add_argument("directory", type=Path, help=UCI_HELP)
     arguments.add_argument("--sets", nargs="+", choices=list(UCI_SETS), default=list(UCI_SETS))
     arguments.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
+    arguments.add_argument("--splits", type=int, default=20)
+    arguments.add_argument("--workers", type=int, default=2)
     options = arguments.parse_args()
     results = Results(options.output)
-    methods = {name: METHODS[name]() for name in options.methods}
-    for split in range(20):
-        for name in options.sets:
-            for label, method in methods.items():
-                key = {"set": name, "split": split, "method": label}
-                if split < (3 if name in LARGE_SETS else 20) and not results.has(**key):
-                    data = uci_split(options.directory, name, split)
-                    results.add(key | measure(method, data, 10 + split))
+    keys = [
+        {"set": name, "split": split, "method": method}
+        for split in range(options.splits)
+        for name in options.sets
+        for method in options.methods
+        if split < 3 or name not in LARGE_SETS
+    ]
+    results.complete(keys, partial(measure_split, options.directory), options.workers)
     groups = results.table().drop(columns="split").groupby(["set", "method"])
     summary = groups.agg(mean_and_error).assign(splits=groups.size())
     print(summary.join(pd.Series(MC_DROPOUT, name="mc_dropout_nll"), on="set").to_string())

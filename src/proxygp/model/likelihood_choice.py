@@ -21,6 +21,7 @@ from proxygp.model.scaling import Scaler
 from proxygp.model.tuning import architecture_for, is_auto
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior, ProxyGP
+from proxygp.proxy.search import first_guess
 from proxygp.rows import Moments, Rows, sample_rows
 from proxygp.settings import Settings
 
@@ -32,7 +33,6 @@ _ROUNDS = 8
 _WORTHWHILE_NATS = 2.0
 _HOPELESS_NATS = 10.0
 _NEGLIGIBLE_LOG_CHANGE = 0.3
-_STAND_IN_KERNEL = "cosine(smoothness=2.5)"  # the search for a kernel needs the likelihood first
 
 
 class Twin(NamedTuple):
@@ -62,7 +62,8 @@ def choose_likelihood(
     even = torch.ones_like(rows.y[:, 0])
     if rows.size < _LEAST_ROWS or (len(kinds) == 1 and not kinds[0].weighs()):
         return (kinds[0] if len(kinds) == 1 else Gaussian)(), even
-    kernel = _STAND_IN_KERNEL if is_auto(settings.kernel) else settings.kernel
+    # The search for a kernel needs the likelihood first.
+    kernel = first_guess(rows, columns.input_scale) if is_auto(settings.kernel) else settings.kernel
     method = "default" if settings.prior == "default" else "tuned"
     settings = replace(
         settings, kernel=kernel, prior=method, tune_rows=min(settings.tune_rows, _TRIAL_ROWS)

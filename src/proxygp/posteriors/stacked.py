@@ -1,6 +1,8 @@
 """The anchored ensemble and its GP, combined on held-out rows."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from proxygp.runtime import stream, stream_seed
 from proxygp.settings import Settings
 
 _PARTS = ("anchored", "gp")
+_TRIAL_STEPS, _PROMISING_SHARE = 0.2, 0.25
 
 
 class Stacked(Posterior):
@@ -36,27 +39,19 @@ class Stacked(Posterior):
         self._gp_priors: Sequence[Prior] | None = None
         self._last_held_out: tuple[Rows, Tensor, Moments] | None = None
 
-    @property
-    def settings(self) -> Settings:
-        return self.parts[0].settings
-
-    @settings.setter
-    def settings(self, settings: Settings) -> None:
-        for part in self.parts:
-            part.settings = settings
-
     def refine(self, rows: Rows, priors: Sequence[Prior]) -> Sequence[Prior]:
         """The GP alone takes the short scales that all rows reveal: networks cannot carry them."""
         self._gp_priors = self.parts[1].refine(rows, priors)
         return priors
 
     def condition(self, rows: Rows, priors: Sequence[Prior]) -> None:
-        for part, own in zip(self.parts, self._priors(priors), strict=True):
-            part.condition(rows, own)
-        self.steps = self.parts[0].steps
+        self._allow_steps(1)
         if (folds := calibration_folds(rows, self.settings)) is not None:
             self._blend, moments = self._stack(rows, priors, folds)
             self._last_held_out = rows, folds, moments
+        for part, own in zip(self.parts, self._priors(priors), strict=True):
+            part.condition(rows, own)
+        self.steps = self.parts[0].steps
 
     def held_out(self, rows: Rows, priors: Sequence[Prior], folds: Tensor) -> Moments:
         last = self._last_held_out
@@ -108,14 +103,23 @@ class Stacked(Posterior):
     def _priors(self, priors: Sequence[Prior]) -> list[Sequence[Prior]]:
         return [priors, self._gp_priors or priors]
 
+    def _allow_steps(self, fraction: float) -> None:
+        steps = math.ceil(fraction * self.settings.max_steps)
+        for part in self.parts:
+            part.settings = replace(self.settings, max_steps=steps)
+
     def _stack(self, rows: Rows, priors: Sequence[Prior], folds: Tensor) -> tuple[Tensor, Moments]:
-        parts = zip(self.parts, self._priors(priors), strict=True)
-        held_out = [part.held_out(rows, own, folds) for part, own in parts]
-        _, y, weights, _ = rows.take(folds >= 0)
-        blend = _even_blend(self.outputs)
-        gap, miss = held_out[0].mean - held_out[1].mean, y - held_out[1].mean
-        share = (weights * gap * miss).sum(0) / (weights * gap * gap).sum(0)
-        blend[0, 0] = share.nan_to_num(0.5).clamp(0, 1)
+        (networks, gp), (_, y, weights, _) = self.parts, rows.take(folds >= 0)
+        blend, of_gp = _even_blend(self.outputs), gp.held_out(rows, self._priors(priors)[1], folds)
+        # Networks that earn little in their first steps get no more, here or on all rows.
+        for fraction in (_TRIAL_STEPS, 1):
+            self._allow_steps(fraction)
+            held_out = networks.held_out(rows, priors, folds), of_gp
+            gap, miss = held_out[0].mean - of_gp.mean, y - of_gp.mean
+            share = (weights * gap * miss).sum(0) / (weights * gap * gap).sum(0)
+            blend[0, 0] = share.nan_to_num(0.5).clamp(0, 1)
+            if blend[0, 0].max() < _PROMISING_SHARE:
+                break
         blend[0, 1] = 1 - blend[0, 0]
         for part, moments in enumerate(held_out):
             for i in range(self.outputs):
