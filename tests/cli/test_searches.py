@@ -80,6 +80,7 @@ def test_suggest_keeps_the_total_of_a_mixture(proxygp):
     rows.to_csv("lab.csv", index=False)
     found = pd.read_csv(proxygp(*SUGGEST) / "suggestions.csv")
     np.testing.assert_allclose(found.a + found.b + found.c, 100, atol=0.02)
+    assert not found.duplicated().any()
 
 
 def test_suggest_starts_from_nothing(proxygp):

@@ -28,7 +28,7 @@ def test_normal_mass_is_accurate_in_both_tails():
 def test_only_skewed_values_are_warped():
     x = np.random.default_rng(0).uniform(-0.5, 0.5, (40, 2))
     smooth, prior = np.sin(4 * x[:, 0]) + x[:, 1], architecture("cosine(smoothness=2.5)", 2)
-    assert choose_warp(prior, x, smooth).bend == np.inf
-    warp = choose_warp(prior, x, y := np.exp(4 * smooth))
+    assert choose_warp(prior, x, smooth)[0].bend == np.inf
+    warp, _ = choose_warp(prior, x, y := np.exp(4 * smooth))
     assert np.corrcoef(warp.apply(y), smooth)[0, 1] > 0.95 > 0.8 > np.corrcoef(y, smooth)[0, 1]
     np.testing.assert_allclose(warp.undo(warp.apply(y - 3)), y - 3)

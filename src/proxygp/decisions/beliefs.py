@@ -17,7 +17,7 @@ from proxygp.runtime import stream_seed
 Limits = Mapping[str, tuple[float, float]]
 
 _CONTENDERS = 256  # the best trials as observed, among which the model picks its own best
-# A long history is modelled by its latest trials, those near its best few, and a sample of the rest.
+# A long history is modelled by its latest trials, those near its best few, and a random sample.
 _LATEST, _NEAREST, _MOST_ROWS, _CENTRES = 200, 500, 1000, 10
 
 

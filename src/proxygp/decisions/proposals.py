@@ -9,6 +9,7 @@ from proxygp.decisions.improvement import Promise
 from proxygp.decisions.space import Array, Space
 
 _LEADERS = 3
+_TWIN_GAP, _TWIN_PENALTY = 0.002, 1e9  # closer to a pending point, it is the same experiment
 _RIVALS = 16  # of which the loneliest is taken; many more would send every point to a corner
 
 
@@ -30,12 +31,17 @@ def propose(
     leaders = known[beliefs.ranking[:_LEADERS]] if informed else known[:0]
     leaders = leaders if len(leaders) else known
     found, latest = pending[:0], pending
+
+    def score(points: Array) -> Array:
+        gaps = cdist(points, np.vstack([pending, found]), "chebyshev").min(1, initial=1)
+        return np.asarray(promise(space.features(points)) - _TWIN_PENALTY * (gaps < _TWIN_GAP))
+
     for _ in range(count):
         if len(latest):
             promise.expect(space.features(latest))
             known, taken = np.vstack([known, latest]), taken | set(keys(latest))
         if promise.has_direction:
-            latest = domain.maximise(lambda c: promise(space.features(c)), leaders, taken, rng)
+            latest = domain.maximise(score, leaders, taken, rng)
         else:
             latest = _loneliest(domain.sample(_RIVALS, known, taken, rng), known, space, promise)
         if not len(latest):

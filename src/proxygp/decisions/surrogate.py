@@ -10,11 +10,12 @@ import torch
 from proxygp.decisions.space import Array
 from proxygp.decisions.warping import choose_warp
 from proxygp.model.model import Model
+from proxygp.priors.architecture import Architecture
 from proxygp.settings import Settings
 
+_KERNEL = "cosine(smoothness=2.5, weight_variance={:.4g})"
 # Many objectives are free of noise, and the last digits of an optimum need a model that can say so.
 SETTINGS = Settings(
-    kernel="cosine(smoothness=2.5)",
     posterior="gp",
     device="cpu",
     standardize=False,
@@ -43,8 +44,12 @@ class Surrogate:
     """
 
     def __init__(self, x: Array, y: Array, seed: int, *, wary: bool = False) -> None:
-        self._model = Model(replace(SETTINGS, seed=seed), [*map(str, range(x.shape[1]))], ["y"])
-        self._warp = choose_warp(self._model.posterior.architecture, x, y)
+        inputs = x.shape[1]
+        self._warp, stretch = choose_warp(Architecture(_KERNEL.format(1), inputs, ard=True), x, y)
+        # From too smooth a start, tuning would take a narrow peak for noise.
+        start = min(stretch**2 / (x.var(0).sum() or 1), 1e6)
+        settings = replace(SETTINGS, kernel=_KERNEL.format(start), seed=seed)
+        self._model = Model(settings, [*map(str, range(inputs))], ["y"])
         warped = self._warp.apply(y)
         self._centre, self._scale = warped.max() if wary else warped.mean(), warped.std()
         self._model.learn(torch.from_numpy(x), torch.from_numpy(self.scaled(y))[:, None])

@@ -12,7 +12,7 @@ from proxygp.priors.architecture import Architecture
 
 # Where the logarithm starts to bend, in medians above the least value. At infinity it never does.
 _BENDS = (math.inf, 3.0, 1.0, 0.3, 0.1)
-_STRETCHES, _NOISES = (0.5, 1.0, 2.0), (1e-5, 1e-2, 0.1)
+_STRETCHES, _NOISES = (0.5, 1.0, 2.0, 4.0, 8.0), (1e-5, 1e-2, 0.1)
 _NATS_TO_BEND = 1.0
 _ROWS = 120
 
@@ -37,15 +37,18 @@ class Warp:
         return self.least + self.unit * z
 
 
-def choose_warp(architecture: Architecture, x: Array, y: Array) -> Warp:
-    """The warp with the highest evidence for `y` itself, over a coarse grid of priors."""
+def choose_warp(architecture: Architecture, x: Array, y: Array) -> tuple[Warp, float]:
+    """The warp with the highest evidence for `y` itself, over a coarse grid of priors.
+
+    Also gives how many times shorter than typical the lengths of that best prior are.
+    """
     above = y - y.min()
     unit = float(np.median(above[above > 0]))
     warps = [Warp(float(y.min()), unit, bend) for bend in _BENDS]
     rows = np.linspace(0, len(y) - 1, min(len(y), _ROWS)).astype(int)
     x, y, above = x[rows], y[rows], above[rows]
     if len(np.unique(y)) < 3:
-        return warps[0]
+        return warps[0], 1.0
 
     z = np.column_stack([warp.apply(y) for warp in warps])
     scale = np.ptp(z, axis=0)
@@ -60,6 +63,7 @@ def choose_warp(architecture: Architecture, x: Array, y: Array) -> Warp:
     squares = torch.linalg.solve_triangular(factors, targets, upper=False).square().sum(1)
     # The kernel's overall size is at its best value, which has a closed form.
     fits = -len(y) / 2 * squares.log() - factors.diagonal(0, 1, 2).log().sum(1, keepdim=True)
-    evidence = fits.amax(0).numpy() + log_slopes
-    evidence[0] += _NATS_TO_BEND
-    return warps[evidence.argmax()]
+    evidence = fits.numpy() + log_slopes
+    evidence[:, 0] += _NATS_TO_BEND
+    prior, warp = divmod(int(evidence.argmax()), len(warps))
+    return warps[warp], _STRETCHES[prior // len(_NOISES)]
