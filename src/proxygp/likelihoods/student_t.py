@@ -14,7 +14,6 @@ from proxygp.likelihoods.base import Distribution, Likelihood, location_and_scal
 from proxygp.likelihoods.calibration import MOST_SPREAD
 from proxygp.rows import Moments
 
-_LEAST_SPREAD = 0.5  # the tails widen the intervals again
 _LEAST_DEGREES, _MOST_DEGREES = 2.2, 200.0  # above 2, so that there is a standard deviation
 
 
@@ -54,7 +53,7 @@ def fit_tails(y: Tensor, held_out: Moments) -> tuple[float, float, float]:
         return float(misfit.mean() / 2 - height)
 
     bounds = [
-        (math.log(_LEAST_SPREAD), math.log(MOST_SPREAD)),
+        (0, math.log(MOST_SPREAD)),
         (typical - 4, typical + 3),
         (math.log(_LEAST_DEGREES), math.log(_MOST_DEGREES)),
     ]
