@@ -12,6 +12,7 @@ from proxygp.decisions.space import Array
 from proxygp.decisions.surrogate import Normal, Surrogate
 
 _STEEPNESS = 50
+_MISFIT = 1e-3  # tuning finds about this much noise in a function that has none
 
 
 class Limit(NamedTuple):
@@ -49,7 +50,9 @@ class Promise:
     def __call__(self, x: Array) -> Array:
         if self.objective is None or math.isinf(self.incumbent):
             return self.log_chance(x)
-        return log_improvement(self.objective(x), self.incumbent) + self.log_chance(x)
+        belief = self.objective(x)
+        belief = belief._replace(noise=np.maximum(belief.noise - _MISFIT, 0))
+        return log_improvement(belief, self.incumbent) + self.log_chance(x)
 
     def log_chance(self, x: Array) -> Array:
         return sum((limit.log_chance(x) for limit in self.limits), np.zeros(len(x)))
