@@ -64,7 +64,7 @@ class Optuna(Random):
             return optuna.distributions.CategoricalDistribution(values)
         if isinstance(values[0], int):
             return optuna.distributions.IntDistribution(*values)
-        return optuna.distributions.FloatDistribution(*values[:2], log="log" in values)
+        return optuna.distributions.FloatDistribution(values[0], values[1], log="log" in values)
 
     def ask(self, count: int) -> list[Point]:
         self.running = [self.study.ask(self.ranges) for _ in range(count)]
@@ -132,7 +132,7 @@ class BoTorch(Random):
         scaling: Any = Normalize(x.shape[1], bounds=self.bounds)
         if sizes := {i: len(levels) for i, levels in self.categories.items()}:
             numeric = [i for i in range(x.shape[1]) if i not in sizes]
-            encoders = {i: partial(one_hot, num_classes=size) for i, size in sizes.items()}
+            encoders: Any = {i: partial(one_hot, num_classes=size) for i, size in sizes.items()}
             scaling = ChainedInputTransform(
                 scaled=Normalize(x.shape[1], numeric, self.bounds[:, numeric]),
                 one_hot=NumericToCategoricalEncoding(x.shape[1], sizes, encoders),
@@ -144,7 +144,7 @@ class BoTorch(Random):
     def ask(self, count: int) -> list[Point]:
         model, x, y = self._fitted()
         if self.noisy or count > 1:
-            value = acquisition.qLogNoisyExpectedImprovement(model, x)
+            value: Any = acquisition.qLogNoisyExpectedImprovement(model, x)
         else:
             value = acquisition.LogExpectedImprovement(model, y.max())
         if self.pool:

@@ -64,7 +64,7 @@ class _Adapter(botorch_model.Model, botorch_model.FantasizeMixin):
         return _Conditioned(self, X, Y, noise)
 
     @standard_defaults()
-    def posterior(
+    def posterior(  # type: ignore[override]  # BoTorch's two base classes disagree
         self,
         X: Tensor,
         output_indices: list[int] | None = None,

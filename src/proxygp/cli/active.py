@@ -62,9 +62,9 @@ def _optimise(config: ActiveConfig, job: Job) -> None:
     if unused := [key for key in keys if key.partition(".")[0] in _FOR_LEARNING]:
         say(f"goal={config.goal} has its own model and no test rows. Unused: {', '.join(unused)}.")
     sheet = Sheet.read(config.data, config.read, job)
-    target, *others = sheet.find("target", config.target) or [None]
-    if target is None or others:
+    if len(targets := sheet.find("target", config.target)) != 1:
         raise InputError(f"Name the one column to {config.goal}imise, with target=COLUMN.")
+    [target] = targets
     if config.features is None:
         names = sheet.inputs_among([name for name in sheet.table.names if name != target])
     elif target in (names := sheet.find("features", config.features)):

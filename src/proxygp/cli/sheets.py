@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ class Sheet:
         say(*table.notes)
         return cls(table, options)
 
-    def find(self, key: str, selectors: object) -> list[str]:
+    def find(self, key: str, selectors: Any) -> list[str]:
         """The columns that the setting `key` names."""
         with about(key):
             several = selectors if isinstance(selectors, list) else [selectors]
