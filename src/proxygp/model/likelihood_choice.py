@@ -32,6 +32,7 @@ _TRIAL_ROWS = 300
 _ROUNDS = 8
 _WORTHWHILE_NATS = 2.0
 _HOPELESS_NATS = 10.0
+_NATS_PER_ROW_FOR_TUNING = 0.12
 _NEGLIGIBLE_LOG_CHANGE = 0.3
 
 
@@ -44,10 +45,17 @@ class Twin(NamedTuple):
 
 
 class Trial(NamedTuple):
+    """One likelihood on a sample of the rows, under one set of weights."""
+
     score: float
     likelihood: Likelihood
-    trust: Tensor  # [rows]
-    moments: Moments  # latent, at every row, without its own help
+    trust: Tensor
+    fit: "_Fit"
+
+
+class _Fit(NamedTuple):
+    held_out: Moments  # latent, at each row of the sample
+    moments: Callable[[Rows], Moments]  # at other rows
 
 
 def best_likelihood(kinds: Kinds, x: Tensor, y: Tensor, held_out: Moments) -> Likelihood:
@@ -58,7 +66,7 @@ def best_likelihood(kinds: Kinds, x: Tensor, y: Tensor, held_out: Moments) -> Li
 def choose_likelihood(
     kinds: Kinds, rows: Rows, settings: Settings, columns: Columns
 ) -> tuple[Likelihood, Tensor]:
-    """For scaled inputs and one target in its own units. Also gives the trust in each row."""
+    """For scaled inputs and one target in its own units. Also gives tuning's trust in rows."""
     even = torch.ones_like(rows.y[:, 0])
     if rows.size < _LEAST_ROWS or (len(kinds) == 1 and not kinds[0].weighs()):
         return (kinds[0] if len(kinds) == 1 else Gaussian)(), even
@@ -78,11 +86,14 @@ def choose_likelihood(
     judge = _Judge(rows, tuned, settings)
     # Likelihoods with one latent scale share their first fit.
     by_scale = {kind.latent: kind for kind in kinds}
-    first = {latent: judge.moments(kind, even) for latent, kind in by_scale.items()}
-    trials = [judge.trial(kind, even, first[kind.latent]) for kind in kinds]
+    fits = {latent: judge.fit(kind, even[judge.index]) for latent, kind in by_scale.items()}
+    trials = [judge.trial(kind, even[judge.index], fits[kind.latent]) for kind in kinds]
     cutoff = max(trial.score for trial in trials) - _HOPELESS_NATS
-    best = max((judge.improved(t) for t in trials if t.score >= cutoff), key=lambda t: t.score)
-    return best.likelihood, best.trust
+    pairs = ((trial, judge.improved(trial)) for trial in trials if trial.score >= cutoff)
+    first, best = max(pairs, key=lambda pair: pair[1].score)
+    # Mild weights may only reflect detail that this prior lacks, and would hide it from tuning.
+    needed = best.score - first.score > _NATS_PER_ROW_FOR_TUNING * len(judge.index)
+    return best.likelihood, judge.trust_in_all(best) if needed else even
 
 
 def reweigh(
@@ -92,56 +103,58 @@ def reweigh(
     if rows.size < _LEAST_ROWS or not likelihood.weighs():
         return trust
     judge, kind = _Judge(rows, lambda known: twin, settings), type(likelihood)
-    trial = judge.trial(kind, trust, judge.moments(kind, trust))
-    # The score sees a sample of the rows, and may miss the new ones that most need their weight.
-    if (trust != 1).any():
-        trust = judge.weights(trial)
-        trial = judge.trial(kind, trust, judge.moments(kind, trust))
-    return judge.improved(trial).trust
+    start = trust[judge.index]
+    return judge.trust_in_all(judge.improved(judge.trial(kind, start, judge.fit(kind, start))))
 
 
 class _Judge:
     def __init__(self, rows: Rows, twin_of: Callable[[Rows], Twin], settings: Settings) -> None:
-        self.rows, self.twin_of = rows, twin_of
         # One reading of each setting, since its repeats would give a held-out row away.
         distinct = torch.arange(rows.size)
         if (repeats := settings_of(rows.x)) is not None:
             distinct = torch.from_numpy(np.unique(repeats.numpy(), return_index=True)[1])
-        self.tuning_rows = distinct[sample_rows(len(distinct), settings.tune_rows, settings.seed)]
-        self.known = distinct[sample_rows(len(distinct), 2 * settings.tune_rows, settings.seed)]
-        self.others = torch.ones(rows.size, dtype=torch.bool).index_fill(0, self.known, False)
+        self.index = distinct[sample_rows(len(distinct), 2 * settings.tune_rows, settings.seed)]
+        self.rows, self.sample, self.twin_of = rows, rows.take(self.index), twin_of
 
-    def moments(self, kind: type[Likelihood], trust: Tensor) -> Moments:
-        rows = self.rows
-        rows = rows._replace(y=kind.latent(rows.y), weights=rows.weights * trust[:, None])
-        architecture, prior, scaler = self.twin_of(rows.take(self.tuning_rows))
-        x, y, weights, _ = rows.take(self.known)
-        gp = ProxyGP(architecture, prior, x, scaler.apply(y)[:, 0], weights[:, 0])
-        mean, variance = torch.empty_like(trust), torch.empty_like(trust)
-        mean[self.others], variance[self.others], _ = gp.moments(rows.x[self.others])
-        mean[self.known], variance[self.known], _ = gp.leave_one_out()
-        return scaler.undo_moments(Moments(mean, variance, prior.noise / self.rows.weights[:, 0]))
+    def fit(self, kind: type[Likelihood], trust: Tensor) -> _Fit:
+        x, y, weights, _ = sample = self.sample
+        sample = sample._replace(y=kind.latent(y), weights=weights * trust[:, None])
+        architecture, prior, scaler = self.twin_of(sample)
+        gp = ProxyGP(architecture, prior, x, scaler.apply(sample.y)[:, 0], sample.weights[:, 0])
 
-    def trial(self, kind: type[Likelihood], trust: Tensor, moments: Moments) -> Trial:
-        sample = self.rows.x[self.known], self.rows.y[self.known, 0], moments.take(self.known)
-        likelihood = kind().fitted(*sample)
-        return Trial(_score(likelihood, *sample), likelihood, trust, moments)
+        def latent(moments: Moments, rows: Rows) -> Moments:
+            return scaler.undo_moments(moments._replace(noise=moments.noise / rows.weights[:, 0]))
 
-    def weights(self, trial: Trial) -> Tensor:
-        return trial.likelihood.weights(self.rows.x, self.rows.y[:, 0], trial.moments)
+        held_out = latent(gp.leave_one_out(), self.sample)
+        return _Fit(held_out, lambda rows: latent(gp.moments(rows.x), rows))
+
+    def trial(self, kind: type[Likelihood], trust: Tensor, fit: _Fit) -> Trial:
+        scored = self.sample.x, self.sample.y[:, 0], fit.held_out
+        likelihood = kind().fitted(*scored)
+        return Trial(_score(likelihood, *scored), likelihood, trust, fit)
 
     def improved(self, best: Trial) -> Trial:
         """Weigh the rows and fit again, for as long as that improves the held-out score."""
-        kind = type(best.likelihood)
+        kind, x, y = type(best.likelihood), self.sample.x, self.sample.y
         for _ in range(_ROUNDS):
-            trust = self.weights(best)
+            trust = best.likelihood.weights(x, y[:, 0], best.fit.held_out)
             if (trust / best.trust).log().abs().max() < _NEGLIGIBLE_LOG_CHANGE:
                 break
-            trial = self.trial(kind, trust, self.moments(kind, trust))
+            trial = self.trial(kind, trust, self.fit(kind, trust))
             if not trial.score > best.score + _WORTHWHILE_NATS:
                 break
             best = trial
         return best
+
+    def trust_in_all(self, trial: Trial) -> Tensor:
+        trust = torch.ones_like(self.rows.y[:, 0])
+        if (trial.trust != 1).any():
+            outside = torch.ones_like(trust, dtype=torch.bool).index_fill(0, self.index, False)
+            others = self.rows.take(outside)
+            trust[self.index] = trial.trust
+            moments = trial.fit.moments(others)
+            trust[outside] = trial.likelihood.weights(others.x, others.y[:, 0], moments)
+        return trust
 
 
 def _score(likelihood: Likelihood, x: Tensor, y: Tensor, held_out: Moments) -> float:

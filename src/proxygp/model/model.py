@@ -83,12 +83,13 @@ class Model(Observations):
         ruled_out = any(type(own) not in k for own, k in zip(self.likelihoods, kinds, strict=False))
         tunes = self.tuning is None or bool(retune) or ruled_out or rescale
         given = self.given_tuning if self.tuning is None else self.tuning if rescale else None
-        steps: dict[str, Callable[[], None]] = {"Weighing rows": self._reweigh}
+        steps: dict[str, Callable[[], None]] = {}
         if tunes:
             steps = {
                 "Choosing the likelihood": lambda: self._choose_likelihoods(kinds),
                 "Tuning the prior": lambda: self._tune(given),
             }
+        steps["Weighing the rows"] = self._reweigh
         steps["Conditioning"] = lambda: self._condition(kinds)
         seconds = []
         with plain_autograd():
@@ -98,7 +99,7 @@ class Model(Observations):
                 started = time.perf_counter()
                 step()
                 seconds.append(time.perf_counter() - started)
-        self.tune_seconds = sum(seconds[:-1]) if tunes else 0.0
+        self.tune_seconds = sum(seconds[:-2])
         self.fit_seconds = sum(seconds) - self.tune_seconds
 
     def moments(self, x: Tensor) -> Moments:
