@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from proxygp.errors import InputError
 from proxygp.posteriors import POSTERIORS
 from proxygp.posteriors.networks import Networks
 from proxygp.posteriors.networks.adam import CompiledAdam, PlainAdam, Problem, Step, adam
@@ -81,7 +82,7 @@ def test_a_deep_ensemble_stops_before_it_memorises_noise():
     x, probe = torch.randn(2, 300, 5).double()
     rows = Rows.of(x, x[:, :1] + torch.randn(300, 1))
     mean = conditioned(rows, "relu(depth=2)", width=32, max_steps=600).moments(probe).mean
-    assert (mean - probe[:, :1]).square().mean().sqrt() < 0.45  # 0.7 if it trains to the end
+    assert (mean - probe[:, :1]).square().mean().sqrt() < 0.45  # 0.64 if it trains to the end
 
 
 def test_a_shared_trunk_on_minibatches_finds_the_minimum_that_lbfgs_does():
@@ -103,3 +104,23 @@ def test_an_update_starts_from_the_last_weights():
     posterior.settings = replace(posterior.settings, max_steps=5)
     posterior.condition(rows, [Prior(posterior.architecture.fixed_values(), 0.01)])
     assert (posterior.moments(x).mean - rows.y).square().mean().sqrt() < 0.1
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize(
+    ("x_scale", "y_scale", "noise"),
+    [(1, 1e25, 1e48), (1, 1e25, 0.01), (1, 1e-25, 1e-52), (1e40, 1, 0.01)],
+)
+def test_what_float32_cannot_carry_is_refused(x_scale, y_scale, noise, shared, compiled):
+    x = torch.linspace(-1, 1, 10).double()[:, None]
+    settings = {"posterior": "anchored", "shared": shared, "compiled": compiled, "max_steps": 3}
+    with pytest.raises(InputError, match="overflow"):
+        conditioned(Rows.of(x_scale * x, y_scale * x), "erf", noise, **settings)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e4])
+def test_a_deep_ensemble_refuses_raw_targets_that_it_cannot_reach(scale):
+    x = torch.linspace(-1, 1, 10).double()[:, None]
+    with pytest.raises(InputError, match="standardize must be on"):
+        conditioned(Rows.of(x, scale * x), "erf", standardize=False)

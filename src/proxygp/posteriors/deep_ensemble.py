@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from proxygp.errors import SettingError
 from proxygp.posteriors.folds import assign_folds
 from proxygp.posteriors.networks import Networks, minibatch
 from proxygp.posteriors.networks.adam import Problem, log_variance
@@ -15,6 +16,7 @@ from proxygp.rows import Rows
 from proxygp.settings import Settings
 
 _WEIGHT_DECAY = 0.003
+_RAW_SIZES = 1e-3, 100.0  # what the initial weights and the bounds on the noise can serve
 _VALIDATION_FOLDS = 20
 _LEAST_VALIDATION_ROWS, _MOST_VALIDATION_ROWS = 2, 1000
 
@@ -45,6 +47,7 @@ class DeepEnsemble(Ensemble):
     def _train(
         self, networks: Networks, start: Tensor, rows: Rows, priors: Sequence[Prior], seen: Tensor
     ) -> tuple[Tensor, int]:
+        self._refuse_raw_scales(rows)
         x, y, weights = (a.to(start) for a in (rows.x, rows.y.mT, rows.weights.mT))
         checked, settings = self._validation_rows(rows, seen), self.settings
         trust = weights[:, None] * seen.scatter(1, checked, False).to(start)
@@ -66,6 +69,17 @@ class DeepEnsemble(Ensemble):
 
     def _noise(self, heads: Tensor, priors: Sequence[Prior]) -> Tensor:
         return log_variance(heads[self.outputs :]).exp().mean(1)
+
+    def _refuse_raw_scales(self, rows: Rows) -> None:
+        """No tuned prior follows the data's scale here."""
+        for name, columns in (("inputs", rows.x), ("targets", rows.y)):
+            size = float(columns.square().mean(0).sqrt().max())
+            if size and not (self.settings.standardize or _RAW_SIZES[0] <= size <= _RAW_SIZES[1]):
+                raise SettingError(
+                    "standardize",
+                    f" must be on for a deep ensemble whose {name} are of size {size:.2g}. Its "
+                    "weights start at a scale that suits sizes near 1.",
+                )
 
     def _validation_rows(self, rows: Rows, seen: Tensor) -> Tensor:
         """`[members, count]`. A member's rows stay its own as more arrive, as warm starts need."""

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from proxygp.errors import InputError
 from proxygp.posteriors.anchored.lbfgs import HISTORY
 from proxygp.posteriors.anchored.loss import Loss
 from proxygp.posteriors.anchored.training import train_on_all_rows, train_on_minibatches
 from proxygp.posteriors.networks import Networks, minibatch
-from proxygp.posteriors.networks.ensemble import Ensemble, Layout
+from proxygp.posteriors.networks.ensemble import FLOAT32_LIMIT, OVERFLOW, Ensemble, Layout
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.rows import Rows
@@ -35,6 +36,9 @@ class Anchored(Ensemble):
     def _train(
         self, networks: Networks, start: Tensor, rows: Rows, priors: Sequence[Prior], seen: Tensor
     ) -> tuple[Tensor, int]:
+        # Rounded to zero, the rows' trust would leave the networks at their anchors.
+        if not all(1 / FLOAT32_LIMIT < prior.noise < FLOAT32_LIMIT for prior in priors):
+            raise InputError(OVERFLOW)
         anchors = self.anchors.repeat(1, len(seen) // self.settings.members, 1).to(start)
         trust = (rows.weights.mT / _noises(priors)).to(start)[:, None] * seen.to(start.device)
         y = rows.y.mT[:, None].to(start).expand_as(trust)

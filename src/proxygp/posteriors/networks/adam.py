@@ -69,7 +69,7 @@ class PlainAdam:
         self._mean, self._square = torch.zeros_like(start), torch.zeros_like(start)
 
     def run(self, steps: Sequence[Step]) -> Tensor:
-        """The whitened weights after these steps."""
+        """The whitened weights after these steps, or NaN where an overflow has frozen them."""
         problem, weights = self._problem, self._weights
         scales = problem.networks.scales.to(weights)
         for batch, rate, correction in steps:
@@ -85,7 +85,7 @@ class PlainAdam:
             self._mean.lerp_(gradient, 1 - MOMENTUM)
             self._square.lerp_(gradient.square_(), 1 - MEMORY)
             weights.addcdiv_(self._mean, self._square.sqrt().add_(1e-12), value=-rate * correction)
-        return weights.clone()
+        return weights.where(self._square.isfinite(), torch.nan)
 
 
 class _Job(ctypes.Structure):
@@ -104,12 +104,14 @@ class CompiledAdam:
         networks, x, y, trust, anchors, decay = problem
         block = library.block_size()
         self._library, self._size, self._weights = library, networks.size, padded(start, block)
+        mean, self._square = (torch.zeros_like(self._weights) for _ in range(2))
         self._arrays = (
             padded(networks.scales, block),
             None if anchors is None else padded(anchors, block),
             *map(floats, (x, y.mT, trust.permute(1, 2, 0))),
             self._weights,
-            *(torch.zeros_like(self._weights) for _ in range(2)),
+            mean,
+            self._square,
         )
         vectors = self._weights.shape[-1] // library.lanes()
         sizes = start.shape[1], len(x), len(y), vectors, native_threads()
@@ -124,4 +126,4 @@ class CompiledAdam:
             *torch.tensor([rates, corrections], dtype=torch.float32),
         )
         self._library.run(ctypes.byref(self._job), len(steps), *map(address, arrays))
-        return self._weights[..., : self._size].clone()
+        return self._weights.where(self._square.isfinite(), torch.nan)[..., : self._size].clone()

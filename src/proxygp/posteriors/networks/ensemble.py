@@ -24,6 +24,12 @@ from proxygp.settings import Settings
 
 # Below this many weights in all, a GPU would spend its time on launching kernels.
 _GPU_WEIGHTS = 10**5
+# Short of float32's range, which leaves room for sums over rows.
+FLOAT32_LIMIT = 1e30
+OVERFLOW = (
+    "The networks overflow on these data. Standardise them, or use a shallower architecture or "
+    "smaller variances."
+)
 
 
 class Layout(NamedTuple):
@@ -147,12 +153,11 @@ class Ensemble(Posterior):
         self, networks: Networks, start: Tensor, rows: Rows, priors: Sequence[Prior], seen: Tensor
     ) -> tuple[Tensor, int]:
         self._require_memory(start.shape[1], rows.size)
+        if rows.x.abs().max() > FLOAT32_LIMIT:
+            raise InputError(OVERFLOW)
         weights, steps = self._train(networks, start.to(self.device), rows, priors, seen)
         if not weights.isfinite().all():
-            raise InputError(
-                "The networks overflow on these data. Standardise them, or use a shallower "
-                "architecture or smaller variances."
-            )
+            raise InputError(OVERFLOW)
         return weights.cpu(), steps
 
     def _require_memory(self, members: int, rows: int) -> None:
