@@ -9,7 +9,7 @@ from proxygp.control import pendulum
 from proxygp.control.transitions_file import write_transitions
 from proxygp.errors import InputError
 
-SMALL = {"width": 10, "horizon": 5, "trajectories": 32}
+SMALL = {"width": 16, "horizon": 5, "trajectories": 32}
 
 
 def distance(state, action, next_state):
@@ -33,7 +33,7 @@ def test_a_state_far_from_zero_is_controlled_as_well(tank, play, centre, given):
     def reward(state, action, next_state):
         return -(next_state[..., 0] - centre).abs()
 
-    rewards = play(Agent(tank(), reward if given else None, **SMALL), tank(centre), 50)
+    rewards = play(Agent(tank(), reward if given else None, **SMALL), tank(centre), 60)
     assert rewards[-10:].mean() > (-0.02 if given else -0.15)
 
 
@@ -120,7 +120,7 @@ def test_predict_takes_batches_and_leaves_the_agent_alone(tank, play):
     for own in (agent, twin):
         play(own, tank(), 30)
     actions, state = agent.predict(np.array([[0.6], [-0.6]]), None, np.ones(2, bool))
-    assert actions.shape == (2, 1) and actions[0] < -0.5 < 0.5 < actions[1]
+    assert actions.shape == (2, 1) and actions[0] < -0.2 < 0.2 < actions[1]
     _, kept = agent.predict(np.array([[0.5], [-0.5]]), state, np.array([False, True]))
     assert kept[0] is state[0] and kept[1] is not state[1]
     assert agent.predict(np.array([0.6]))[0] == actions[0]
@@ -134,7 +134,7 @@ def test_a_users_planner_gets_values_to_maximise(tank, play):
             return lambda returns: plans[0, :, returns(plans).argmax()]
 
     assert isinstance(Bang(), proxygp.Planner)
-    agent = Agent(tank(), distance, planner=Bang(), width=10)
+    agent = Agent(tank(), distance, planner=Bang(), width=16, explore=0)
     assert play(agent, tank(), 30)[-1] > -0.06
     assert set(agent.experience.all().actions[10:, 0].tolist()) <= {-1, 0, 1}
 

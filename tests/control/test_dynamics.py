@@ -150,7 +150,7 @@ def test_a_wrapped_angle_is_learned_as_a_small_change():
 def test_calibration_finds_each_outputs_scale_and_forgets_old_errors():
     calibration = OnlineCalibration(2)
     calibration.add(torch.full((500, 2), 100.0))
-    quantiles = torch.special.ndtri(torch.linspace(0.005, 0.995, 100))
+    quantiles = torch.special.ndtri(torch.linspace(0.01, 0.99, 50))
     calibration.add(quantiles[:, None] * torch.tensor([0.5, 3]))
     np.testing.assert_allclose(calibration.factor().sqrt(), [0.5, 3], rtol=0.1)
 

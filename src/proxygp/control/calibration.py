@@ -5,7 +5,7 @@ from torch import Tensor
 
 from proxygp.estimators.metrics import Z_95
 
-_WINDOW = 100
+_WINDOW = 50
 _LEAST_ROWS = 5
 
 
