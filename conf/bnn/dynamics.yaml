@@ -2,7 +2,7 @@
 defaults:
   - tables
 
-width: 50
+width: 32
 max_steps: 50
 tolerance: 0.05
 calibrate: false

@@ -7,7 +7,7 @@ episodes: 20
 learn_every: 250
 
 kernel:
-  expression: silu(depth=2)
+  expression: relu(depth=2)
 
 bnn:
   shared: true

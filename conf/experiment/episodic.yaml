@@ -12,5 +12,5 @@ planner:
   paths: 1
 
 bnn:
-  members: 5
+  width: 50
   max_steps: 200

@@ -6,4 +6,7 @@ explore: 0
 calibrate_online: false
 
 kernel:
-  expression: silu(depth=2)
+  expression: relu(depth=2)
+
+bnn:
+  max_steps: 300

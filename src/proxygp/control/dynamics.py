@@ -19,7 +19,7 @@ from proxygp.settings import Settings
 
 _SETTLED_ROWS = 200
 _SETTLING_GROWTH = 1.25
-_MAX_SPREAD = 25.0
+_MAX_SPREAD = 4.0  # paths that stray further from the model mislead more than they warn
 # Of an output's deviation. Finer knowledge is not sought, or a noise-free system would never bore.
 _RESOLUTION = 0.1
 

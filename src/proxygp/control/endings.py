@@ -7,8 +7,8 @@ from torch.nn import functional
 from proxygp.control.experience import Transitions
 from proxygp.model.scaling import Scaler
 
-# The prior on the log odds. Its mean on the squares expects endings far from the usual states.
-_BIAS_VARIANCE, _SLOPE_VARIANCE, _SQUARE_VARIANCE, _SQUARE_MEAN = 100.0, 1.0, 1.0, 1.0
+# The prior on the log odds. Its mean on the squares expects endings far from the starts.
+_BIAS_VARIANCE, _SLOPE_VARIANCE, _SQUARE_VARIANCE, _SQUARE_MEAN = 100.0, 4.0, 9.0, 5.0
 _NEWTON_STEPS = 50
 
 
@@ -22,7 +22,13 @@ class Endings:
     def __init__(self, seen: Transitions, angles: list[int], device: torch.device) -> None:
         self._angles = torch.tensor(angles, dtype=torch.long)
         points = self._points(seen.next_states.mT).mT
-        scaler = Scaler.fit(points, standardize=True)
+        # Centred on the starts, which are safe. The data's own mean would draw a planner to
+        # wherever it has drifted before.
+        starts = functional.pad((seen.episodes.diff() != 0) | (seen.terminated[:-1] > 0), (1, 0))
+        starts[0] = True
+        centre = self._points(seen.states[starts].mT).mean(1)
+        reach = (points - centre).abs().amax(0)
+        scaler = Scaler(centre, reach.where(reach > 1e-13 * centre.abs(), 1))
         weights = _fitted(scaler.apply(points), seen.terminated)
         self._bias, self._angles = float(weights[0]), self._angles.to(device)
         self._constants = torch.stack([*scaler, *weights[1:].chunk(2)])[..., None].to(device)

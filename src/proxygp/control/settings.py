@@ -12,6 +12,7 @@ MODEL_DEFAULTS = {
     "hyperprior_slack": 1.0,
     "retune": True,
     "tune_rows": 300,
+    "width": 32,
     "max_steps": 50,
     "tolerance": 0.05,
     "calibrate": False,
