@@ -7,6 +7,7 @@ defaults:
   - planner: icem
   - env: cartpole
   - experiment: null
+  - optional horizon: ${experiment}_${env}  # where an experiment has its own for an environment
   - ablation: null
   - common
   - override bnn: dynamics

@@ -6,4 +6,4 @@ env:
   angles: [2]
 
 planner:
-  horizon: 60  # steps are 0.02 s, and a swing-up takes about a second
+  horizon: 45  # steps are 0.02 s, and a swing-up takes about a second

@@ -5,3 +5,6 @@ env:
 
 episodes: 100  # the first few end within a few steps
 max_timesteps: 1000
+
+planner:
+  horizon: 60  # long enough to notice a slow drift

@@ -1,9 +1,12 @@
 # @package _global_
-# Greedy planning on sample paths of an exact GP with a tuned squared-exponential kernel. It shares
-# the recommended planner and schedule of updates.
+# Greedy planning on the mean of an exact GP with a tuned squared-exponential kernel. It shares the
+# recommended planner and schedule of updates.
 posterior: gp
 explore: 0
 calibrate_online: false
 
 kernel:
   expression: cosine
+
+planner:
+  propagation: mean
