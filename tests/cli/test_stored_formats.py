@@ -50,7 +50,9 @@ def test_episodic_is_what_format_1_recommended(proxygp):
 def test_the_thesis_protocol_sets_every_later_key_as_format_1_behaved(proxygp):
     written = json.loads((FORMATS[0] / "run" / "run.json").read_text())["origin"]["config"]
     migrated = flattened(read_record(FORMATS[0] / "run", "train")["origin"]["config"])
-    run = proxygp("train", "experiment=thesis", "episodes=1", "animation=false", "wandb.mode=disabled")
+    run = proxygp(
+        "train", "experiment=thesis", "episodes=1", "animation=false", "wandb.mode=disabled"
+    )
     thesis = flattened(read_record(run, "train")["origin"]["config"])
     added = migrated.keys() - flattened(written).keys()
     assert "explore" in added and {k: thesis[k] for k in added} == {k: migrated[k] for k in added}

@@ -56,13 +56,14 @@ def test_a_run_writes_its_files_and_repeats_exactly(proxygp, capsys, device):
         (["ablation=default_prior_tuned_noise", "kernel=leaky_relu"], "leaky_relu", "default"),
         (["experiment=episodic", "ablation=no_icem"], "erf", "tuned"),
         (["experiment=pets", "env=cartpole_balance"], "relu(depth=2)", "default"),
+        (["kernel=auto", "env=pendulum"], None, "tuned"),
         (["experiment=gp_mpc", "env=mountain_car"], "cosine", "tuned"),
     ],
 )
 def test_config_groups_compose(proxygp, overrides, kernel, prior):
     run = proxygp.train("episodes=2", "random_episodes=1", *overrides)
     report = json.loads((run / "prior.json").read_text())
-    assert (report["kernel"], report["prior"]) == (kernel, prior)
+    assert (report["kernel"], report["prior"]) == (kernel or report["search"][0]["kernel"], prior)
     assert report["standardize"] == ("experiment=thesis" not in overrides)
     assert proxygp.episodes(run)["policy"] == ["random", "planner"]
 

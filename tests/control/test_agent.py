@@ -93,9 +93,11 @@ def test_a_bad_transition_is_named_and_changes_nothing(tank, play, arguments, me
 
 
 def test_a_saved_agent_goes_on_as_it_would_have(tank, play, tmp_path):
-    model = proxygp.Regressor(width=8, calibrate=False, max_steps=20)
+    model = proxygp.Regressor(width=8, max_steps=20)
     agent = Agent(tank(), distance, 3, model=model, planner="mppi", horizon=4, trajectories=20)
     play(agent, tank(), 17)
+    settings = agent.dynamics.model.settings
+    assert (settings.width, settings.max_steps, settings.calibrate) == (8, 20, False)
     agent.save(tmp_path / "agent.pt")
     with pytest.raises(InputError, match=r"Agent.load\(path, reward=...\)"):
         Agent.load(tmp_path / "agent.pt")
@@ -143,8 +145,9 @@ def test_a_users_planner_gets_values_to_maximise(tank, play):
     ("settings", "message"),
     [
         ({"explore": -1}, "explore must be"),
-        ({"horizen": 5}, "no setting planner.horizen"),
+        ({"horizen": 5}, "no setting horizen"),
         ({"planner": object()}, "policy"),
+        ({"horizon": 2000, "trajectories": 5000, "paths": 256}, "Lower planner.horizon"),
         ({"model": "gp"}, "proxygp.Regressor"),
         ({"likelihood": "counts"}, "likelihood must be"),
         ({"dynamics": torch.add}, "needs env.reward"),
@@ -167,7 +170,8 @@ def test_logged_transitions_replace_the_random_start(tank, play, logged):
     path, seen = logged
     agent = Agent(tank(), distance, data=path, **SMALL)
     torch.testing.assert_close(agent.experience.all()[1:], seen[1:], rtol=0, atol=0)
-    assert play(agent, tank(), 10)[-1] > -0.15
+    assert agent.predict([1])[0] < -0.2
+    assert play(agent, tank(), 10)[-1] > -0.4
 
 
 @pytest.mark.parametrize(

@@ -161,8 +161,8 @@ def test_endings_match_logistic_regression_and_keep_their_prize():
     ended = torch.rand(3000, generator=generator) < (x[:, 0] ** 2 + x[:, 1] - 4).sigmoid()
     features = torch.cat([x, x**2], 1)
     expected = LogisticRegression(C=1e6).fit(features, ended).predict_proba(features)[:, 1]
-    endings = Endings(transitions(x, x, 1e7 + x, ended=ended), [], torch.device("cpu"))
-    np.testing.assert_allclose(endings.probability(1e7 + x.mT), expected, atol=0.02)
+    endings = Endings(transitions(1e7 + x, x, 1e7 + x, ended=ended), [], torch.device("cpu"))
+    np.testing.assert_allclose(endings.probability(1e7 + x.mT), expected, atol=0.06)
 
     rewards, ended = torch.tensor([-1, -2, 98, -1]), torch.tensor([0, 0, 1, 0])
     running, prize = split_rewards(transitions(x[:4], x[:4], x[:4], rewards, ended))

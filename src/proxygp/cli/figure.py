@@ -1,9 +1,11 @@
 """`proxygp figure`: redraws a figure of the thesis from scratch."""
 
 from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from joblib import Parallel, cpu_count, delayed
+from joblib import cpu_count
 from tqdm import tqdm
 
 from proxygp import checks
@@ -13,6 +15,7 @@ from proxygp.cli.resources import share_of_machine
 from proxygp.cli.resuming import continued
 from proxygp.cli.schemas.control import FigureConfig, TrainConfig, typed
 from proxygp.cli.stopping import resume_advice
+from proxygp.cli.workers import run_apart
 from proxygp.errors import InputError
 from proxygp.reporting.comparison import Comparison, read_run
 from proxygp.reporting.figures import depth, gallery, learning, toy
@@ -47,16 +50,16 @@ def run(config: FigureConfig, job: Job) -> None:
     else:
         runs = _training_runs(config, job)
         with resume_advice(f"figure name={config.name}", job), job.recording(origin) as record:
-            comparison = _compare(runs, config.threads or 1)
+            comparison = _compare(runs, config.threads or 1, job.directory)
             picture = save_thesis_figure(job.directory, config.name, *learning.draw(comparison))
             record.write("differences.csv", comparison.differences().to_csv(index=False))
         print(comparison.summary())
     print(f"Wrote {picture}, with a PDF and a CSV")
 
 
-def _compare(runs: list[tuple[TrainConfig, Job]], threads: int) -> Comparison:
+def _compare(runs: list[tuple[TrainConfig, Job]], threads: int, root: Path) -> Comparison:
     workers = max(1, min(len(runs), cpu_count() // threads))
-    finished = Parallel(workers, return_as="generator_unordered")(delayed(_train)(*r) for r in runs)
+    finished = run_apart([partial(_train, *own) for own in runs], workers, root)
     for _ in tqdm(finished, "runs", len(runs), unit="run"):
         pass
     return Comparison([read_run(job.directory) for _, job in runs])

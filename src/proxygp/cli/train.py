@@ -71,7 +71,7 @@ def build_trainer(config: TrainConfig, job: Job, state: dict[str, Any] | None = 
             "Set env.dynamics=module.function, or use planner.dynamics=learned."
         )
     model = model_settings(config, job)
-    if state is not None and state["agent"]["dynamics"] is not None:
+    if state is not None and (state["before_cut"] or state)["agent"]["dynamics"] is not None:
         model.prior_file = None
 
     # Users' environments, rewards and planners usually lie beside the command that names them.

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,18 +15,19 @@ from torch import Tensor
 from proxygp.control.actor import Actor
 from proxygp.control.dynamics import LearnedDynamics, Scores
 from proxygp.control.experience import Experience, Transitions
+from proxygp.control.keywords import sorted_keywords
 from proxygp.control.objective import Objective
 from proxygp.control.planners import Planner
-from proxygp.control.planners.choice import build_planner, checked_planner, planner_keys
-from proxygp.control.settings import MODEL_DEFAULTS, AgentSettings, TaskSettings
+from proxygp.control.planners.base import Sampling
+from proxygp.control.planners.choice import planner_keys
+from proxygp.control.settings import TaskSettings
 from proxygp.control.task import Given, Task, make_env
 from proxygp.control.transitions_file import read_transitions
 from proxygp.errors import InputError
+from proxygp.memory import require_memory
 from proxygp.runtime import resolve_device, serial_torch, standard_defaults, stream
-from proxygp.settings import DECLARED, Settings, checked
+from proxygp.settings import Settings
 from proxygp.storage import PathLike, read_state, write_state
-
-_OWN_KEYS = {own.name for own in fields(AgentSettings)}
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Agent:
         termination: A batched function of the next state. Learned if `reward` is.
         dynamics: A batched function of `(state, action)`, to plan on in place of a model.
         planner: A `Planner`, a built-in one's name, or a mapping of the `planner.*` keys.
-        model: An unfitted `Regressor`, whose settings the model takes.
+        model: An unfitted `Regressor`, whose settings the model takes, with short updates.
         angles: The entries of the state that are angles.
         data: A `transitions.csv` to start from.
         settings: Keys of `proxygp train`, such as `explore`, `learn_every`, `horizon` and `paths`,
@@ -80,9 +81,10 @@ class Agent:
                 "Planning on the true dynamics learns nothing, so it needs env.reward as a "
                 "function, and env.termination as one or not at all."
             )
-        self.settings, self.planner, self._model = _sorted(settings, planner, model, seed)
+        self.settings, self.planner, self._model = sorted_keywords(settings, planner, model, seed)
         self.seed = seed
         self.dynamics = None if task.dynamics else LearnedDynamics(self._model, task, self.settings)
+        self._require_memory()
         self.experience = Experience(task.observations.size, task.actions.columns)
         self.episode, self.tally = 0, Tally()
         self._actor: Actor | None = None
@@ -172,7 +174,7 @@ class Agent:
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[Any, list[Actor]]:
-        """Actions for one observation or a batch, as Stable-Baselines3 asks. Nothing is learned.
+        """Actions for one observation or a batch, as Stable-Baselines3 asks. None is kept.
 
         The second result holds the plans in progress: pass it back as `state` to refine them.
         """
@@ -182,6 +184,8 @@ class Agent:
         if len(starts) != len(batch) or (state is not None and len(state) != len(batch)):
             raise InputError(f"state and episode_start must each have {len(batch)} entries.")
         self._try_functions(batch[0])
+        if self.objective() is None:
+            self.learn()  # from any transitions that were logged or observed before a first episode
         actors = [
             self.actor(stream(self.seed, "predict")) if state is None or start else state[i]
             for i, start in enumerate(starts)
@@ -284,6 +288,16 @@ class Agent:
                 self._objective = Objective(self.task, self.settings, seen, rollouts, self.device)
         return self._objective
 
+    def _require_memory(self) -> None:
+        if isinstance(planner := self.planner, Sampling):
+            steps = planner.horizon * planner.trajectories * self.settings.paths
+            require_memory(
+                steps * (12 * (self.task.observations.size + self.task.actions.size) + 40),
+                f"Planning {steps:,} steps at once",
+                "Lower planner.horizon, planner.trajectories or planner.paths.",
+                self.device,
+            )
+
     def _try_functions(self, state: Tensor) -> None:
         if not self._functions_tried:
             self.task.try_functions(state, self.device)
@@ -298,27 +312,6 @@ def read_reward(reward: Any) -> Tensor:
     if not value.isfinite():
         raise InputError(f"The reward is NaN or infinite: {reward}.")
     return value
-
-
-def _sorted(
-    given: dict[str, Any], planner: Any, model: Settings | None, seed: int
-) -> tuple[AgentSettings, Planner, Settings]:
-    """Hand each keyword to the part that it belongs to."""
-    if planner is None or isinstance(planner, str):
-        planner = {"name": planner or "icem"}
-    rest = {**planner, **given} if isinstance(planner, Mapping) else dict(given)
-    own = {key: rest.pop(key) for key in _OWN_KEYS & rest.keys()}
-    of_model = {key: rest.pop(key) for key in DECLARED.keys() & given.keys()}
-    if isinstance(planner, Mapping):
-        planner = build_planner(rest)
-    elif rest:
-        raise InputError(f"An agent with a ready-made planner has no setting {min(rest)}.")
-    if model is None:
-        model = Settings(**MODEL_DEFAULTS)
-    elif not isinstance(model, Settings):
-        raise InputError(f"model must be a proxygp.Regressor, not {model!r}.")
-    model = checked(replace(checked(model), seed=seed, **of_model))
-    return AgentSettings(**own), checked_planner(planner), model
 
 
 def _spaces(env: gymnasium.Env[Any, Any] | None, config: dict[str, Any]) -> dict[str, Any]:

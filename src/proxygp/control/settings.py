@@ -8,7 +8,7 @@ from proxygp import checks
 LEARNED = "learned"
 
 # Where an agent's model departs from `Settings`. A test holds conf/ to the same values.
-MODEL_DEFAULTS = {
+MODEL_DEFAULTS: dict[str, Any] = {
     "hyperprior_slack": 1.0,
     "retune": True,
     "tune_rows": 300,

@@ -21,7 +21,7 @@ def build_planner(keys: Mapping[str, Any]) -> Planner:
     parameters = inspect.signature(make).parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     # A user's planner may sit on a built-in config, and takes from it only what it asks for.
-    inherited = {f.name for own in PLANNERS.values() for f in fields(own)} if target else ()
+    inherited = built_in_keys() if target else ()
     for key in [] if takes_any else [key for key in options if key not in parameters]:
         if key not in inherited:
             raise InputError(
@@ -36,6 +36,10 @@ def build_planner(keys: Mapping[str, Any]) -> Planner:
             f"planner._target_={target} could not be made: {error}. Give its arguments as "
             "+planner.KEY=VALUE."
         ) from error
+
+
+def built_in_keys() -> set[str]:
+    return {field.name for planner in PLANNERS.values() for field in fields(planner)}
 
 
 def checked_planner(planner: Any) -> Planner:
