@@ -11,10 +11,10 @@ COMMANDS = {
     "evaluate": "play a trained agent without learning or exploring: run=DIR",
     "figure": "redraw a thesis figure: name=3.7, 3.8, 3.10 or 3.11",
     "plot": "compare the training runs under a directory: runs=DIR",
-    "fit": "regression on a table: data=FILE target=COLUMN",
+    "fit": "regression or classification on a table: data=FILE target=COLUMN",
     "predict": "predict a table's rows: model=FILE data=FILE",
-    "suggest": "pick the rows to measure next: model=FILE data=FILE count=K",
-    "active": "simulate active learning on a labelled table: data=FILE target=COLUMN",
+    "suggest": "pick what to measure next: measured=FILE target=COLUMN goal=max",
+    "active": "replay chosen rows against random ones: data=FILE target=COLUMN",
     "dashboard": "create the W&B workspace",
 }
 USAGE = "\n".join(
