@@ -157,12 +157,12 @@ def test_calibration_finds_each_outputs_scale_and_forgets_old_errors():
 
 def test_endings_match_logistic_regression_and_keep_their_prize():
     generator = torch.Generator().manual_seed(0)
-    x = torch.randn(3000, 2, generator=generator).double()
-    ended = torch.rand(3000, generator=generator) < (x[:, 0] ** 2 + x[:, 1] - 4).sigmoid()
+    x = torch.randn(50_000, 2, generator=generator).double()
+    ended = torch.rand(50_000, generator=generator) < (x[:, 0] ** 2 + x[:, 1] - 4).sigmoid()
     features = torch.cat([x, x**2], 1)
     expected = LogisticRegression(C=1e6).fit(features, ended).predict_proba(features)[:, 1]
     endings = Endings(transitions(1e7 + x, x, 1e7 + x, ended=ended), [], torch.device("cpu"))
-    np.testing.assert_allclose(endings.probability(1e7 + x.mT), expected, atol=0.06)
+    np.testing.assert_allclose(endings.probability(1e7 + x.mT), expected, atol=0.03)
 
     rewards, ended = torch.tensor([-1, -2, 98, -1]), torch.tensor([0, 0, 1, 0])
     running, prize = split_rewards(transitions(x[:4], x[:4], x[:4], rewards, ended))

@@ -49,8 +49,8 @@ class Task:
     def of(cls, env: gymnasium.Env[Any, Any], angles: Sequence[int] = (), **given: Given) -> "Task":
         if not hasattr(env, "observation_space") or hasattr(env, "num_envs"):
             raise InputError(f"env must be one Gymnasium environment, not {env!r}.")
-        spaces = Observations.of(env.observation_space), Actions.of(env.action_space)
-        return cls(*spaces, angles, **given)
+        observations = Observations.of(env.observation_space)
+        return cls(observations, Actions.of(env.action_space), angles, **given)
 
     def try_functions(self, state: Tensor, device: torch.device) -> None:
         """Call each function on a batch laid out like the planner's, in both precisions."""
@@ -77,8 +77,8 @@ class Task:
         for key, name in state["functions"].items():
             if given.get(key) is None:
                 given[key] = name if name in (None, LEARNED) else _built_in(key, name)
-        spaces = Observations(state["observations"]), Actions.from_layout(state["actions"])
-        return cls(*spaces, state["angles"], **given)
+        observations = Observations(state["observations"])
+        return cls(observations, Actions.from_layout(state["actions"]), state["angles"], **given)
 
     def _try(self, point: Tensor) -> None:
         # Sizes unlike the state's and the action's, so that a wrong axis cannot pass by chance.
