@@ -38,9 +38,13 @@ def sweep(proxygp, *overrides):
         *overrides,
         "hydra.sweep.dir=sweep",
     ]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, process_group=0
-    )
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    # Tests that were started in the background ignore Ctrl-C, and their children would too.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, process_group=0, **output)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def first_to_learn(process):
