@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, as_completed
@@ -13,7 +14,7 @@ from typing import Any
 import psutil
 from hydra.core.utils import JobReturn, JobStatus
 from joblib import ParallelBackendBase, cpu_count, register_parallel_backend
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
 from joblib.parallel import BACKENDS
 from tqdm import tqdm
 
@@ -116,6 +117,8 @@ class _Workers:
 def _serve(launcher: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher passes it on, as SIGTERM
     stop_with(launcher)
+    # Loky takes the import of torch for a leak, and would replace this process after each job.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     tqdm.set_lock(threading.RLock())  # its default is a semaphore, which a killed process leaks
 
 
