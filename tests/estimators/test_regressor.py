@@ -260,6 +260,7 @@ def test_a_constant_column_that_changes_later(constant, later):
     assert np.abs(model.predict(x)).max() < 5
 
 
+@pytest.mark.filterwarnings("ignore:One row")
 @pytest.mark.parametrize("rows", [1, 2, 30])
 def test_a_constant_target(rows):
     x, _ = wave(rows)

@@ -68,9 +68,11 @@ class Cosines(Unit):
     covariance = typical = None
 
 
+del UNITS["cosines"]  # it has no kernel, so other tests must not find it
+
+
 @pytest.mark.parametrize("perturbed", [True, False])
 def test_linear_members_match_bayesian_linear_regression(monkeypatch, perturbed, device):
-    monkeypatch.setattr(Cosines, "name", "cosines", raising=False)
     monkeypatch.setitem(UNITS, "cosines", Cosines)
     members, width, noise = 3000, 4, 0.09
     rng = np.random.default_rng(0)

@@ -120,8 +120,9 @@ After fitting, `prior_` holds what `prior.json` would, and `likelihood_` each ta
         warnings.warn(problem, stacklevel=4)
 
     def _distributions(self, X: Any) -> list[Distribution]:
-        _, moments = self.moments(X)
-        return self.model_.distributions(moments)
+        x, moments = self.moments(X)
+        mean = self.model_.with_own_effects(x, moments.mean)
+        return self.model_.distributions(moments._replace(mean=mean))
 
     def _mean_and_std(self, distributions: list[Distribution]) -> tuple[Array, Array]:
         mean, variance = np.stack([own.stats("mv") for own in distributions], -1)
@@ -129,7 +130,7 @@ After fitting, `prior_` holds what `prior.json` would, and `likelihood_` each ta
 
     def _draws(self, x: Tensor, count: int, seed: int | None) -> Array:
         model = self.model_
-        noise, draws = model.moments(x).noise, model.draws(x, count, seed)
+        noise, draws = model.moments(x).noise, model.with_own_effects(x, model.draws(x, count, seed))
         means = [
             own.expected(draws[..., i], noise[:, i]) for i, own in enumerate(model.likelihoods)
         ]

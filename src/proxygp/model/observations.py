@@ -33,6 +33,14 @@ class Observations:
         """All rows so far, as the posterior sees them."""
         return repeats.discounted(self._independent_rows(), self._repeats, self.repeat_correlation)
 
+    def with_own_effects(self, x: Tensor, latent: Tensor) -> Tensor:
+        """Predictions `[..., rows, targets]`, with what repeated settings among `x` add to them."""
+        if self._repeats is None:
+            return latent
+        rows = self._given_rows()
+        rows = rows._replace(x=self.x, y=self.latent_y(), weights=rows.weights * self.trust)
+        return repeats.with_own_effects(latent, x, rows, self._repeats, self.repeat_correlation)
+
     def _append(self, x: Tensor, y: Tensor, weights: Tensor | None, groups: Tensor | None) -> None:
         known, added = len(self.x), len(x)
         if weights is not None or self.weights is not None:

@@ -53,3 +53,21 @@ def split_noise(rows: Rows, settings: Tensor, noise_of_means: Tensor) -> tuple[T
     pooled = (repeats * within + means.size * noise_of_means / dilution) / rows.size
     noise = (between + within).where(between > 0, pooled)
     return noise, between.clamp_min(0) / noise
+
+
+def with_own_effects(
+    values: Tensor, x: Tensor, rows: Rows, settings: Tensor, correlation: Tensor
+) -> Tensor:
+    """Move predictions `[..., len(x), outputs]` at repeated settings towards those readings' mean.
+
+    What a setting's readings have in common is noise to its neighbours, and known at the setting.
+    """
+    means, counts = averaged(rows, settings), settings.bincount()[:, None]
+    places = {_key(means.x[i]): i for i in (counts[:, 0] > 1).nonzero()[:, 0].tolist()}
+    place = torch.tensor([places.get(_key(point), -1) for point in x])
+    shares = (counts * correlation / (1 + (counts - 1) * correlation))[place]
+    return values + (place >= 0)[:, None] * shares * (means.y[place] - values)
+
+
+def _key(point: Tensor) -> bytes:
+    return (point.numpy() + 0.0).tobytes()  # adding 0 turns −0 into 0
