@@ -19,7 +19,7 @@ try:
     from botorch.models import model as botorch_model
     from botorch.posteriors import GPyTorchPosterior
 except ModuleNotFoundError as error:
-    raise ImportError("proxygp.botorch needs BoTorch: pip install 'proxygp[botorch]'") from error
+    raise ImportError("proxygp.botorch needs BoTorch: pip install botorch") from error
 
 __all__ = ["as_model"]
 
