@@ -1,2 +1,2 @@
 # @package _global_
-# The recommended settings, unchanged: the ablation's baseline.
+# Nothing changed: the ablation's baseline.
