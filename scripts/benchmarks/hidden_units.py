@@ -27,6 +27,7 @@ def main() -> None:
     jobs, units = {}, {}
     for kernel in KERNELS:
         agent = trained_agent(kernel=kernel, standardize=True, max_steps=50, tune_rows=20)
+        assert agent.dynamics is not None
         model = agent.dynamics.model
         units[kernel] = model.settings.width * len(model.posterior.architecture.atoms)
         jobs[kernel, "plan"] = partial(agent.act, START.numpy())

@@ -10,6 +10,7 @@ from datasets import cartpole_transitions
 from torch import Tensor
 
 from proxygp.model.model import Model
+from proxygp.posteriors.anchored import Anchored
 from proxygp.posteriors.anchored.descent import descent
 from proxygp.posteriors.anchored.loss import Loss
 from proxygp.posteriors.anchored.training import ROUND, train_on_all_rows, train_on_minibatches
@@ -30,6 +31,7 @@ def cartpole_model(seed: int) -> Model:
 def losses(model: Model) -> list[Loss]:
     """One for each output, so that the shared trunk's Adam can train the same networks."""
     rows, posterior, result = model.scaled_rows(), model.posterior, []
+    assert isinstance(posterior, Anchored)
     for i, prior in enumerate(model.priors()):
         networks = Networks(posterior.architecture, model.settings.width, [prior], posterior.device)
         y = rows.y[:, i].float().expand(1, model.settings.members, -1)

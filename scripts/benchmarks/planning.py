@@ -2,7 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -13,13 +14,14 @@ from torch import Tensor
 
 from proxygp import Agent
 from proxygp.control import cartpole
+from proxygp.posteriors.anchored import Anchored
 
 START = torch.tensor([0, 0, torch.pi, 0])
 
 
 def trained_agent(**settings: Any) -> Agent:
     """With the thesis's model and planner, after 600 transitions."""
-    thesis = {"prior": "default", "standardize": False, "angle_features": False, "retune": False}
+    thesis: dict[str, Any] = {"prior": "default", "standardize": False, "retune": False}
     greedy = {"explore": 0, "calibrate_online": False, "paths": 1, "random_episodes": 1}
     agent = Agent(
         gymnasium.make("proxygp/CartpoleSwingUp-v0"),
@@ -27,6 +29,7 @@ def trained_agent(**settings: Any) -> Agent:
         seed=10,
         planner="random_shooting",
         device="cpu",
+        angle_features=False,
         **thesis | greedy | settings,
     )
     agent.reset()
@@ -39,7 +42,9 @@ def trained_agent(**settings: Any) -> Agent:
 
 def eager_loop(agent: Agent) -> Callable[[Tensor], Tensor]:
     """The returns under the same networks, as they would be written without batching."""
+    assert agent.dynamics is not None
     model = agent.dynamics.model
+    assert isinstance(model.posterior, Anchored)
     width, inputs = model.settings.width, len(model.inputs)
     networks = [
         [
@@ -64,7 +69,7 @@ def eager_loop(agent: Agent) -> Callable[[Tensor], Tensor]:
     return returns
 
 
-def median_seconds(jobs: dict[Any, Callable[[], object]], repeats: int) -> dict[Any, float]:
+def median_seconds(jobs: Mapping[Any, Callable[[], object]], repeats: int) -> dict[Any, float]:
     """CPU time. The jobs are interleaved, so that drift in the machine hits all alike."""
     times: dict[Any, list[float]] = {name: [] for name in jobs}
     for _ in range(repeats):
@@ -90,12 +95,14 @@ def main() -> None:
         for propagation in ("mean", "sampled")
     }
     agent, actions = agents["compiled, mean"], 2 * torch.rand(60, 1, 1000) - 1
-    eager, ours = eager_loop(agent), agent.objective().starting_at(START.double(), explore=False)
+    eager, objective = eager_loop(agent), agent.objective()
+    assert objective is not None
+    ours = objective.starting_at(START.double(), explore=False)
     torch.testing.assert_close(ours(actions).float(), eager(actions), atol=0.2, rtol=0)
 
     act = agent.planner.policy(1, torch.Generator().manual_seed(10))
-    jobs = {name: lambda own=own: own.act(START.numpy()) for name, own in agents.items()}
-    medians = median_seconds({"eager loop": lambda: act(eager)} | jobs, options.repeats)
+    jobs = {name: partial(own.act, START.numpy()) for name, own in agents.items()}
+    medians = median_seconds({"eager loop": partial(act, eager), **jobs}, options.repeats)
     for name, median in medians.items():
         speed = {"milliseconds": 1000 * median, "speedup": medians["eager loop"] / median}
         results.add({"rollout": name} | speed)

@@ -1,5 +1,6 @@
 """What five trunks of 3 × 128 cost at HalfCheetah's size: an update, and 10,000 planned points."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -35,7 +36,7 @@ def main() -> None:
         few = rows.take(torch.arange(2000))
         posterior.condition(few, priors)
         paths = posterior.paths(5, torch.ones(OUTPUTS).double())
-        jobs = {
+        jobs: dict[str, Callable[[], object]] = {
             f"{STEPS} steps, 2,000 rows": partial(posterior.condition, few, priors),
             f"{STEPS} steps, 20,000 rows": partial(posterior.condition, rows, priors),
             "10,000 points": partial(paths, torch.randn(5, INPUTS, 2000)),

@@ -41,7 +41,7 @@ _folds = partial(whole_number, least=2, most=20)
 
 
 # What `Regressor.auto()` and `preset=auto` change.
-AUTO = {"kernel": "auto", "posterior": "stacked", "likelihood": "auto"}
+AUTO: dict[str, Any] = {"kernel": "auto", "posterior": "stacked", "likelihood": "auto"}
 
 
 # fmt: off
@@ -97,7 +97,7 @@ class Settings:
     folds: Annotated[int, Setting("prior.folds", _folds,
         "For calibration and cross-validation.")] = 5
     max_steps: Annotated[int, Setting("bnn.max_steps", whole_number,
-        "The most optimiser steps in one fit of the networks. Minibatch fits take them all.", True)] = 1000
+        "The most optimiser steps in one fit. Minibatch fits take them all.", True)] = 1000
     tolerance: Annotated[float, Setting("bnn.tolerance", _fraction,
         "Training stops when 50 steps lower the loss by less than this fraction.", True)] = 0.003
     compiled: Annotated[bool, Setting("bnn.compiled", flag,

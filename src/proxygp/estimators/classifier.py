@@ -28,8 +28,8 @@ MAX_CLASSES = 100
 class Classifier(ClassifierMixin, Estimator):
     __doc__ = f"""Regresses on an indicator of each class, and maps the results to probabilities.
 
-The map is fitted to held-out rows. By default all classes share one GP prior, and held-out rows also
-decide whether it has a length for each input.
+The map is fitted to held-out rows. By default all classes share one GP prior, and held-out rows
+also decide whether it has a length for each input.
 
 {described()}"""
     kind = "classifier"

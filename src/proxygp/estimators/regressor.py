@@ -130,7 +130,8 @@ After fitting, `prior_` holds what `prior.json` would, and `likelihood_` each ta
 
     def _draws(self, x: Tensor, count: int, seed: int | None) -> Array:
         model = self.model_
-        noise, draws = model.moments(x).noise, model.with_own_effects(x, model.draws(x, count, seed))
+        noise = model.moments(x).noise
+        draws = model.with_own_effects(x, model.draws(x, count, seed))
         means = [
             own.expected(draws[..., i], noise[:, i]) for i, own in enumerate(model.likelihoods)
         ]

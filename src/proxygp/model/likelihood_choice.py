@@ -81,7 +81,7 @@ def choose_likelihood(
     def tuned(known: Rows) -> Twin:
         scaler = Scaler.fit(known.y, settings.standardize, targets=True, trust=known.weights)
         tuning = choose_priors(settings, known._replace(y=scaler.apply(known.y)), columns)
-        return Twin(architecture, *tuning.priors(architecture, columns.input_scale), scaler)
+        return Twin(architecture, tuning.priors(architecture, columns.input_scale)[0], scaler)
 
     judge = _Judge(rows, tuned, settings)
     # Likelihoods with one latent scale share their first fit.

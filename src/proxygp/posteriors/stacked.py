@@ -36,7 +36,7 @@ class Stacked(Posterior):
         self.device = self.parts[0].device
         # Each part's share, and multiples of its variance and noise: [3, parts, outputs].
         self._blend = _even_blend(outputs)
-        self._gp_priors: Sequence[Prior] | None = None
+        self._gp_priors: Sequence[Prior] = ()
         self._last_held_out: tuple[Rows, Tensor, Moments] | None = None
 
     def refine(self, rows: Rows, priors: Sequence[Prior]) -> Sequence[Prior]:
@@ -77,10 +77,8 @@ class Stacked(Posterior):
     def paths(self, count: int, spread: Tensor, seed: int | None = None) -> Paths:
         shares, spreads, _ = self._blend
         seeds = [None if seed is None else stream_seed(seed, name) for name in _PARTS]
-        own_spreads = shares * spreads * spread
-        draws = [
-            p.paths(count, *own) for p, *own in zip(self.parts, own_spreads, seeds, strict=True)
-        ]
+        parts = zip(self.parts, shares * spreads * spread, seeds, strict=True)
+        draws = [part.paths(count, own_spread, own_seed) for part, own_spread, own_seed in parts]
         means = [part.paths(1, 0 * spread) for part in self.parts]
         generator = stream(self.settings.seed if seed is None else seed, "disagreement")
         normal = torch.stack([torch.randn(self.outputs, generator=generator) for _ in range(count)])
@@ -90,13 +88,13 @@ class Stacked(Posterior):
         return _StackedPaths(draws, means, mean_weights.to(self.device))
 
     def state(self) -> dict[str, Any]:
-        priors = self._gp_priors and [(dict(p.values), p.noise) for p in self._gp_priors]
+        priors = [(dict(prior.values), prior.noise) for prior in self._gp_priors]
         parts = [part.state() for part in self.parts]
         return {"parts": parts, "blend": self._blend, "gp_priors": priors}
 
     def restore(self, state: dict[str, Any], rows: Rows, priors: Sequence[Prior]) -> None:
         self._blend = state["blend"]
-        self._gp_priors = state["gp_priors"] and [Prior(*prior) for prior in state["gp_priors"]]
+        self._gp_priors = [Prior(*prior) for prior in state["gp_priors"]]
         for part, own, prior in zip(self.parts, state["parts"], self._priors(priors), strict=True):
             part.restore(own, rows, prior)
 
