@@ -13,6 +13,7 @@ angle_features: false
 
 planner:
   paths: 1
+  horizon: 60
 
 prior:
   ard: false

@@ -22,7 +22,7 @@ START = torch.tensor([0, 0, torch.pi, 0])
 def trained_agent(**settings: Any) -> Agent:
     """With the thesis's model and planner, after 600 transitions."""
     thesis: dict[str, Any] = {"prior": "default", "standardize": False, "retune": False}
-    greedy = {"explore": 0, "calibrate_online": False, "paths": 1, "random_episodes": 1}
+    thesis |= {"explore": 0, "calibrate_online": False, "paths": 1, "random_episodes": 1}
     agent = Agent(
         gymnasium.make("proxygp/CartpoleSwingUp-v0"),
         cartpole.reward,
@@ -30,7 +30,7 @@ def trained_agent(**settings: Any) -> Agent:
         planner="random_shooting",
         device="cpu",
         angle_features=False,
-        **thesis | greedy | settings,
+        **thesis | settings,
     )
     agent.reset()
     for state, action, after in zip(*cartpole_transitions(600, 10), strict=True):

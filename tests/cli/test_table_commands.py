@@ -252,3 +252,17 @@ def test_active_shortens_to_the_rows_there_are(proxygp, table, capsys):
 def test_fit_refuses_bad_input_before_any_work(proxygp, table, overrides, cause):
     assert cause in proxygp.refusal(proxygp, "fit", "data=crops.csv", *overrides)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("target", ["y", "kind"])
+def test_fit_takes_its_own_prior_file_despite_gaps_and_labels(proxygp, target):
+    a, b = np.random.default_rng(0).normal(size=(2, 45))
+    kind = np.array(["low", "mid", "high"])[np.digitize(a, [-0.4, 0.4])]
+    b[:5] = np.nan  # enough for an indicator in the whole table, and too few once some are held out
+    pd.DataFrame({"a": a, "b": b, "y": 2 * a, "kind": kind}).to_csv("t.csv", index=False)
+    settings = "data=t.csv", f"target={target}", "features=[a,b]", "bnn.max_steps=20"
+    first = proxygp("fit", *settings, into="first")
+    second = proxygp("fit", *settings, "prior.file=first/prior.json", into="second")
+    before, after = (json.loads((run / "prior.json").read_text()) for run in (first, second))
+    assert after["inputs"] == ["a", "b", "b is missing"]
+    assert after["outputs"][0]["hyperparameters"] == before["outputs"][0]["hyperparameters"]

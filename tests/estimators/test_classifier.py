@@ -58,5 +58,5 @@ def test_targets_that_are_not_labels_are_refused(y, cause):
 
 @pytest.mark.filterwarnings("ignore")
 def test_passes_scikit_learns_estimator_checks():
-    results = check_estimator(Classifier("cosine", "default", calibrate=False), on_fail=None)
+    results = check_estimator(Classifier(prior="default", calibrate=False), on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []

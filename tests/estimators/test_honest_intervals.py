@@ -74,3 +74,14 @@ def test_a_constant_target_of_any_size(value):
     x = np.random.default_rng(0).normal(size=(20, 2))
     predictions = Regressor(max_steps=50).fit(x, np.full(20, value)).predict(x)
     np.testing.assert_allclose(predictions, value, rtol=1e-3)
+
+
+def test_levels_that_differ_at_random_are_predicted_from_their_own_readings():
+    rng = np.random.default_rng(0)
+    months, levels = np.arange(12.0)[:, None], rng.normal(0, 2, 12)
+    y = levels.repeat(20) + rng.normal(0, 0.2, 240)
+    model = Regressor(max_steps=100).fit(months.repeat(20, 0), y)
+    mean, std = model.predict(months, return_std=True)
+    assert mean == pytest.approx(levels, abs=0.15)
+    assert std == pytest.approx(0.2, rel=0.2)
+    assert model.predict([[5.5]], return_std=True)[1] > 1

@@ -112,3 +112,17 @@ def test_auto_chooses_again_when_new_rows_rule_its_choice_out():
     assert model.likelihood_["y"] == "lognormal"
     assert model.partial_fit([[-2.0, 0.0]], [-0.1]).likelihood_["y"] != "lognormal"
     assert np.isfinite(model.log_density([[-2.0, 0.0]], [-0.1])).all()
+
+
+def test_auto_discounts_outliers_in_the_call_that_brings_them():
+    x, y = table("gaussian", 160, 0)
+    y[100::15] += 30
+    model = gp("auto").fit(x[:100], y[:100]).partial_fit(x[100:], y[100:])
+    assert np.abs(model.predict(x) - np.sin(2 * x[:, 0])).mean() < 0.1
+
+
+@pytest.mark.parametrize("size", [0, 1e-70])
+def test_auto_keeps_targets_of_any_size(size):
+    x = np.linspace(0, 1, 30)[:, None]
+    y = size * np.exp(8 * x[:, 0])
+    assert gp("auto").fit(x, y).predict(x) == pytest.approx(y, rel=0.05, abs=1e-6 * (size == 0))

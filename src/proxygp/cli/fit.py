@@ -13,7 +13,6 @@ from proxygp.cli.schemas.tables import FitConfig
 from proxygp.estimators import evaluation
 from proxygp.estimators.classifier import Classifier
 from proxygp.estimators.regressor import Regressor
-from proxygp.model.model import Model
 from proxygp.model.proxy_view import PROXY_ROWS
 from proxygp.reporting.diagnostics import draw_diagnostics
 from proxygp.reporting.settings import override_key
@@ -29,7 +28,7 @@ def run(config: FitConfig, job: Job) -> None:
     settings = model_settings(config, job)
     data = read_labelled(config, job, gaps=True, labels=True)
     model = _classifier(settings, job) if data.has_labels else Regressor(**asdict(settings))
-    Model(model, list(data.x), list(data.y))  # refuses settings that do not fit these columns
+    model.check_settings(list(data.x))
     kind, split = split_rows(config, data)
     trained, held = len(split.train[0]), len(split.test[0])
     with job.recording(job.describe(config)):

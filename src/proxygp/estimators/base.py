@@ -1,7 +1,7 @@
 """What the estimators share: checked inputs, fits that leave no half state, and files."""
 
 import copy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from proxygp.errors import InputError
 from proxygp.estimators import arrays
 from proxygp.estimators.gaps import Gaps, MomentsAt
 from proxygp.model.model import Model
+from proxygp.model.prior_file import inputs_in_prior_file
 from proxygp.priors.architecture import Architecture
 from proxygp.rows import Moments
 from proxygp.runtime import resolve_device, standard_defaults
@@ -67,7 +68,7 @@ class Estimator(BaseEstimator, Settings):
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight, groups)
         grown = copy.copy(self)  # through `__getstate__`, so it has a model of its own
-        settings = Settings(**self.get_params())
+        settings = self._settings()
         if isinstance(settings.random_state, np.random.RandomState):  # `fit` drew from it
             settings.random_state = self.model_.settings.random_state
         grown.model_.change_settings(settings)
@@ -75,6 +76,11 @@ class Estimator(BaseEstimator, Settings):
         grown._learn(rows, grown._more_targets(rows.y, rows.values))
         self.__dict__.update(vars(grown))
         return self
+
+    def check_settings(self, inputs: list[str]) -> None:
+        """Refuse, before any work, settings that do not suit these inputs."""
+        Model(replace(self._settings(), prior_file=None), inputs, ["y"])
+        inputs_in_prior_file(self.prior_file)
 
     @property
     @standard_defaults()
@@ -159,6 +165,9 @@ class Estimator(BaseEstimator, Settings):
         unnamed = (f"x{i}" for i in range(self.n_features_in_))
         return [str(name) for name in getattr(self, "feature_names_in_", unnamed)]
 
+    def _settings(self) -> Settings:
+        return Settings(**self.get_params())
+
     def _encoded(self, X: Any) -> Tensor:
         check_is_fitted(self)
         encoding = None if self.columns_ is None else Encoding.from_dict(self.columns_)
@@ -173,10 +182,13 @@ class Estimator(BaseEstimator, Settings):
             raise InputError(f"kernel has input_dim={self.kernel.input_dim}, and X has {width}.")
         if rows.x.isnan().all():
             raise InputError("X holds nothing but NaN. Give at least one input with values.")
+        features = self._features() if encoding is None else encoding.names
         self._gaps = Gaps.of(rows.x)
-        inputs = self._gaps.names(self._features() if encoding is None else encoding.names)
+        if (known := inputs_in_prior_file(self.prior_file)) is not None:
+            self._gaps = self._gaps.as_named(features, known)
+        inputs = self._gaps.names(features)
         targets, names = self._first_targets(rows.y, rows.values)
-        self.model_ = Model(self, inputs, names)
+        self.model_ = Model(self._settings(), inputs, names)
         if rows.weights is not None and not self._noise_is_given():
             self._weight_unit = float(rows.weights.mean())  # so intervals are an average row's
         self._learn(rows, targets)

@@ -14,7 +14,7 @@ from proxygp.errors import InputError
 from proxygp.estimators import arrays
 from proxygp.estimators.base import Array, Batch, Estimator
 from proxygp.likelihoods.labels import SoftmaxLink
-from proxygp.model.label_kernel import label_kernel
+from proxygp.model.label_kernel import KERNELS, label_kernel
 from proxygp.model.tuning import is_auto
 from proxygp.posteriors.folds import calibration_folds
 from proxygp.rows import Rows
@@ -74,6 +74,12 @@ also decide whether it has a length for each input.
         labels = self.classes_.astype(str) if self.classes_.dtype.kind in "Mm" else self.classes_
         classes = [a.item() if isinstance(a, np.generic) else a for a in labels.tolist()]
         return state | {"classes": (classes, self.classes_.dtype.str), "link": tuple(self._link)}
+
+    def _settings(self) -> Settings:
+        settings = super()._settings()
+        if settings.kernel == "auto" and settings.prior != "tuned":  # there are no lengths to tune
+            settings.kernel = KERNELS[0]
+        return settings
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)

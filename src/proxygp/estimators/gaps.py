@@ -42,9 +42,15 @@ class Gaps:
         return cls(x.shape[1], list(patterns.values()), x.isnan().all(0).nonzero()[:, 0].tolist())
 
     def names(self, inputs: list[str]) -> list[str]:
-        return inputs + [
-            f"{inputs[group[0]].partition('=')[0]} is missing" for group in self.marked
-        ]
+        return inputs + [_indicator(inputs[group[0]]) for group in self.marked]
+
+    def as_named(self, inputs: list[str], names: list[str]) -> "Gaps":
+        """With just the indicators that `names` lists, so that an earlier prior fits."""
+        groups = (
+            [column for column, name in enumerate(inputs) if _indicator(name) == wanted]
+            for wanted in names[len(inputs) :]
+        )
+        return Gaps(self.width, [group for group in groups if group], self.empty)
 
     def filled(self, x: Tensor, known: Tensor) -> Tensor:
         """The model's inputs."""
@@ -128,3 +134,7 @@ class Gaps:
                 values = values[~values.isnan()].view(-1, count)
                 points[:, gaps, column] = values[:, torch.arange(_DONORS) % count].mT
         return points
+
+
+def _indicator(name: str) -> str:
+    return f"{name.partition('=')[0]} is missing"

@@ -121,8 +121,9 @@ After fitting, `prior_` holds what `prior.json` would, and `likelihood_` each ta
 
     def _distributions(self, X: Any) -> list[Distribution]:
         x, moments = self.moments(X)
-        mean = self.model_.with_own_effects(x, moments.mean)
-        return self.model_.distributions(moments._replace(mean=mean))
+        if known := self.model_.known_settings(x):
+            moments = known.moments(moments, self.model_.reading_noise)
+        return self.model_.distributions(moments)
 
     def _mean_and_std(self, distributions: list[Distribution]) -> tuple[Array, Array]:
         mean, variance = np.stack([own.stats("mv") for own in distributions], -1)
@@ -131,7 +132,9 @@ After fitting, `prior_` holds what `prior.json` would, and `likelihood_` each ta
     def _draws(self, x: Tensor, count: int, seed: int | None) -> Array:
         model = self.model_
         noise = model.moments(x).noise
-        draws = model.with_own_effects(x, model.draws(x, count, seed))
+        draws = model.draws(x, count, seed)
+        if known := model.known_settings(x):
+            draws = known.values(draws)
         means = [
             own.expected(draws[..., i], noise[:, i]) for i, own in enumerate(model.likelihoods)
         ]

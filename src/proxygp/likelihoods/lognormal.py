@@ -8,7 +8,7 @@ from proxygp.likelihoods.base import Distribution, Likelihood, location_and_scal
 from proxygp.rows import Moments
 
 # Far from the data the exponential would overflow.
-_MOST_LOG, _MOST_SCALE = 150, 7
+_MOST_LOG, _MOST_SCALE = 300, 7
 
 
 class LogNormal(Likelihood):

@@ -15,7 +15,7 @@ from proxygp.posteriors.folds import assign_folds
 from proxygp.rows import Moments, Rows, sample_rows
 from proxygp.settings import Settings
 
-_KERNELS = ("cosine(smoothness=2.5, ard=false)", "cosine(smoothness=2.5)")
+KERNELS = ("cosine(smoothness=2.5, ard=false)", "cosine(smoothness=2.5)")
 _LEAST_GROUPS = 20
 
 
@@ -25,7 +25,7 @@ def label_kernel(
     """The one with the lower log loss when each half of the rows predicts the other."""
     rows = rows.take(sample_rows(rows.size, settings.tune_rows, settings.seed))
     if len(rows.groups.unique()) < _LEAST_GROUPS:
-        return _KERNELS[0]
+        return KERNELS[0]
     first = assign_folds(rows, 2, settings.seed) == 0
     halves = rows.take(first), rows.take(~first)
 
@@ -39,4 +39,4 @@ def label_kernel(
         _, y, weights, _ = map(torch.cat, zip(*halves, strict=True))
         return SoftmaxLink.fit(moments, y, weights[:, 0]).loss(moments, y, weights[:, 0])
 
-    return min(_KERNELS, key=loss)
+    return min(KERNELS, key=loss)

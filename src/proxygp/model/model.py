@@ -28,7 +28,10 @@ from proxygp.runtime import plain_autograd, standard_defaults
 from proxygp.settings import Settings, checked, refuse_changes
 
 _RETUNE_GROWTH = 1.25
-_STORED = ("x", "y", "weights", "groups", "trust", "repeat_correlation", "optimism", "transforms")
+_STORED = (
+    *("x", "y", "weights", "groups", "trust", "repeat_correlation", "reading_noise"),
+    *("optimism", "transforms"),
+)
 
 
 class Model(Observations):
@@ -184,6 +187,8 @@ class Model(Observations):
     def _kinds(self, target: int, y: Tensor) -> Kinds:
         """The likelihoods that the settings allow for these values of a target."""
         if self.settings.likelihood == "auto":
+            if (y == y[0]).all():
+                return [LIKELIHOODS["gaussian"]]
             return [kind for kind in self._allowed_kinds().values() if kind.admits(y).all()]
         kind = LIKELIHOODS[self.settings.likelihood]
         if len(refused := y[~kind.admits(y)]):
@@ -234,15 +239,19 @@ class Model(Observations):
         self.tuning = replace(tuning, rows=rows.size)
         if tuning.kernel != self.posterior.architecture.expression:
             self.posterior = self._new_posterior()
-        if settings.prior != "tuned" or given is not None:
+        if settings.prior != "tuned":
+            return
+        if given is not None:
+            self._correlate_repeats(self.priors())
             return
         if settings.calibrate:
             self.optimism = small_samples.optimism(means, tuning, settings, columns)
         priors = self.priors()
         if self._repeats is not None:
             of_means = rows.y.new_tensor([prior.noise for prior in priors])
-            noise, self.repeat_correlation = repeats.split_noise(rows, self._repeats, of_means)
+            noise = repeats.whole_noise(rows, self._repeats, of_means)
             priors = [Prior(p.values, n) for p, n in zip(priors, noise.tolist(), strict=True)]
+        self._correlate_repeats(priors)
         refined = self.posterior.refine(repeats.averaged(self.scaled_rows(), self._repeats), priors)
         architecture = self.posterior.architecture
         outputs = tuple(
@@ -252,14 +261,32 @@ class Model(Observations):
         tuning_rows = tuning.tuning_rows if refined is priors else means.size
         self.tuning = replace(self.tuning, outputs=outputs, tuning_rows=tuning_rows)
 
+    def _correlate_repeats(self, priors: Sequence[Prior]) -> None:
+        """Whatever noise the readings of one setting do not show, they have in common."""
+        if self._repeats is not None:
+            within = repeats.reading_noise(self._independent_rows(), self._repeats)
+            noise = within.new_tensor([prior.noise for prior in priors])
+            self.repeat_correlation = (1 - within / noise).clamp_min(0)
+
     def _condition(self, kinds: Sequence[Kinds]) -> None:
+        before = [likelihood.weighs() for likelihood in self.likelihoods]
+        self._condition_once(kinds)
+        # New rows, such as outliers, can make `auto` turn to a likelihood that weighs them.
+        turned = any(own.weighs() > was for own, was in zip(self.likelihoods, before, strict=True))
+        if turned and self.tuning is not None and len(self.x) > self.tuning.rows:
+            self._reweigh()
+            self._condition_once(kinds)
+
+    def _condition_once(self, kinds: Sequence[Kinds]) -> None:
         assert self.tuning is not None
         rows, priors = self.scaled_rows(), self.priors()
         self.posterior.condition(rows, priors)
         folds = calibration_folds(rows, self.settings) if self.settings.calibrate else None
         if folds is None:
             self.likelihoods = [own.uncalibrated() for own in self.likelihoods]
+            self.reading_noise = None
             return
+        self._measure_readings(self.settings.noise_floor)
         held = self._given_rows().take(folds >= 0)
         moments = self.y_scaler.undo_moments(self.posterior.held_out(rows, priors, folds))
         moments = moments._replace(noise=moments.noise / held.weights)

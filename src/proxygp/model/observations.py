@@ -23,6 +23,7 @@ class Observations:
         self.groups: Tensor | None = None
         self.trust = torch.ones_like(self.y)  # the likelihoods' weights
         self.repeat_correlation = self.y.new_zeros(len(targets))
+        self.reading_noise: Tensor | None = None  # latent, [targets]
         self._repeats: Tensor | None = None
 
     def latent_y(self) -> Tensor:
@@ -33,13 +34,21 @@ class Observations:
         """All rows so far, as the posterior sees them."""
         return repeats.discounted(self._independent_rows(), self._repeats, self.repeat_correlation)
 
-    def with_own_effects(self, x: Tensor, latent: Tensor) -> Tensor:
-        """Predictions `[..., rows, targets]`, with what repeated settings among `x` add to them."""
+    def known_settings(self, x: Tensor) -> repeats.Known | None:
         if self._repeats is None:
-            return latent
+            return None
+        return repeats.Known(x, self._latent_rows(), self._repeats, self.repeat_correlation)
+
+    def _measure_readings(self, floor: float) -> None:
+        """Only where repeats are the design: a few stray copies say nothing of readings."""
+        self.reading_noise = None
+        if self._repeats is not None and self._repeats.bincount().median() > 1:
+            noise = repeats.reading_noise(self._latent_rows(), self._repeats)
+            self.reading_noise = noise.maximum(floor * self.y_scaler.scale.square())
+
+    def _latent_rows(self) -> Rows:
         rows = self._given_rows()
-        rows = rows._replace(x=self.x, y=self.latent_y(), weights=rows.weights * self.trust)
-        return repeats.with_own_effects(latent, x, rows, self._repeats, self.repeat_correlation)
+        return rows._replace(x=self.x, y=self.latent_y(), weights=rows.weights * self.trust)
 
     def _append(self, x: Tensor, y: Tensor, weights: Tensor | None, groups: Tensor | None) -> None:
         known, added = len(self.x), len(x)

@@ -10,7 +10,7 @@ from proxygp.model.tuning import Tuning, architecture_for, is_auto, refuse_reord
 from proxygp.priors.architecture import OUTPUT_BIAS, Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.settings import Settings
-from proxygp.storage import read_json
+from proxygp.storage import PathLike, read_json
 
 
 def read_prior_file(
@@ -21,6 +21,14 @@ def read_prior_file(
         return None
     with about("prior_file"):
         return _read(settings.prior_file, settings, inputs, targets)
+
+
+def inputs_in_prior_file(path: PathLike | None) -> list[str] | None:
+    if path is None:
+        return None
+    with about("prior_file"):
+        inputs = read_json(path, "prior file").get("inputs")
+    return inputs if isinstance(inputs, list) else None
 
 
 def _read(path: str, settings: Settings, inputs: Sequence[str], targets: Sequence[str]) -> Tuning:

@@ -7,7 +7,7 @@ tell the tuner that there is hardly any noise, and the model that it may bend to
 import torch
 from torch import Tensor
 
-from proxygp.rows import Rows
+from proxygp.rows import Moments, Rows
 
 _LEAST_SETTINGS = 10  # with fewer, new rows are further readings of the known ones
 
@@ -42,31 +42,55 @@ def averaged(rows: Rows, settings: Tensor | None) -> Rows:
     return Rows(rows.x[some_row], sums / weights, weights, rows.groups[some_row])
 
 
-def split_noise(rows: Rows, settings: Tensor, noise_of_means: Tensor) -> tuple[Tensor, Tensor]:
-    """One reading's noise variance, and the share of it that is common to its setting."""
-    means, counts = averaged(rows, settings), settings.bincount()
-    repeats = rows.size - means.size
-    within = (rows.weights * (rows.y - means.y[settings]).square()).sum(0) / repeats
+def reading_noise(rows: Rows, settings: Tensor) -> Tensor:
+    """The variance among readings of one setting, `[outputs]`."""
+    means = averaged(rows, settings)
+    return (rows.weights * (rows.y - means.y[settings]).square()).sum(0) / (rows.size - means.size)
+
+
+def whole_noise(rows: Rows, settings: Tensor, noise_of_means: Tensor) -> Tensor:
+    """One reading's noise variance, from that which tuning found in the settings' means."""
+    within, counts = reading_noise(rows, settings), settings.bincount()
     dilution = counts.reciprocal().mean()
     between = noise_of_means - within * dilution
     # Where nothing is left over, both figures estimate the same independent noise.
-    pooled = (repeats * within + means.size * noise_of_means / dilution) / rows.size
-    noise = (between + within).where(between > 0, pooled)
-    return noise, between.clamp_min(0) / noise
+    pooled = within + (noise_of_means / dilution - within) * len(counts) / rows.size
+    return (between + within).where(between > 0, pooled)
 
 
-def with_own_effects(
-    values: Tensor, x: Tensor, rows: Rows, settings: Tensor, correlation: Tensor
-) -> Tensor:
-    """Move predictions `[..., len(x), outputs]` at repeated settings towards those readings' mean.
+class Known:
+    """What a repeated setting's own readings say of the next reading there.
 
-    What a setting's readings have in common is noise to its neighbours, and known at the setting.
+    What they have in common is noise to other settings, and known at this one.
     """
-    means, counts = averaged(rows, settings), settings.bincount()[:, None]
-    places = {_key(means.x[i]): i for i in (counts[:, 0] > 1).nonzero()[:, 0].tolist()}
-    place = torch.tensor([places.get(_key(point), -1) for point in x])
-    shares = (counts * correlation / (1 + (counts - 1) * correlation))[place]
-    return values + (place >= 0)[:, None] * shares * (means.y[place] - values)
+
+    def __init__(self, x: Tensor, rows: Rows, settings: Tensor, correlation: Tensor) -> None:
+        means, counts = averaged(rows, settings), settings.bincount()[:, None]
+        places = {_key(means.x[i]): i for i in (counts[:, 0] > 1).nonzero()[:, 0].tolist()}
+        place = torch.tensor([places.get(_key(point), -1) for point in x])
+        self._repeated, self._means, self._counts = (
+            (place >= 0)[:, None],
+            means.take(place),
+            counts[place],
+        )
+        self._shares = self._counts * correlation / (1 + (self._counts - 1) * correlation)
+
+    def values(self, values: Tensor) -> Tensor:
+        """Predictions `[..., len(x), outputs]`, moved towards the readings' mean."""
+        return values + self._repeated * self._shares * (self._means.y - values)
+
+    def moments(self, moments: Moments, noise: Tensor | None) -> Moments:
+        """Given the readings' `noise`, the variance too is that of one more reading."""
+        mean = self.values(moments.mean)
+        if noise is None:
+            return moments._replace(mean=mean)
+        of_mean = noise / self._means.weights
+        variance = (of_mean + (mean - self._means.y).square()).where(
+            self._repeated, moments.variance
+        )
+        return Moments(
+            mean, variance, (of_mean * self._counts).where(self._repeated, moments.noise)
+        )
 
 
 def _key(point: Tensor) -> bytes:

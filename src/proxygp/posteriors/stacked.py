@@ -119,7 +119,7 @@ class Stacked(Posterior):
             if blend[0, 0].max() < _PROMISING_SHARE:
                 break
         blend[0, 1] = 1 - blend[0, 0]
-        for part, moments in enumerate(held_out):
+        for part, moments in enumerate(held_out if self.settings.calibrate else ()):
             for i in range(self.outputs):
                 mean, variance, noise = moments.output(i)
                 scales = calibrate(y[:, i] - mean, variance, noise / weights[:, i])

@@ -19,6 +19,7 @@ def model_from_1(state: dict[str, Any]) -> dict[str, Any]:
         "trust": state["y"].new_ones(state["y"].shape),
         "repeat_correlation": state["y"].new_zeros(len(tuned_noise)),
         "optimism": state["y"].new_ones(len(tuned_noise)),
+        "reading_noise": None,
         "transforms": True,
         "x_scaler": state["x_scaler"],
         "y_scaler": state["y_scaler"],
