@@ -80,3 +80,21 @@ def test_every_package_is_installed():
     ]
     found = (p.parent.relative_to(ROOT / "src") for p in (ROOT / "src").rglob("__init__.py"))
     assert {".".join(path.parts) for path in found} | {"proxygp.conf"} == set(packages)
+
+
+@pytest.mark.parametrize(
+    ("command", "base", "base_overrides", "own"),
+    [
+        ("figure", "train", ["experiment=thesis"], {"animation"}),
+        ("active", "fit", [], {"prior.retune"}),
+    ],
+)
+@pytest.mark.parametrize("overrides", [[], ["kernel=relu", "prior=default"], ["preset=auto"]])
+def test_a_command_keeps_the_settings_of_the_one_it_extends(
+    command, base, base_overrides, own, overrides
+):
+    extended, plain = (
+        flattened(OmegaConf.to_container(config))
+        for config in (composed(command, *overrides), composed(base, *base_overrides, *overrides))
+    )
+    assert {key for key in plain if extended[key] != plain[key]} == own
