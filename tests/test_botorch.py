@@ -84,5 +84,5 @@ def test_mistakes_are_explained(regressor, monkeypatch):
         proxygp.botorch.as_model(regressor).posterior(torch.zeros(1, 3))
     monkeypatch.setitem(sys.modules, "botorch.models", None)
     monkeypatch.delitem(sys.modules, "proxygp.botorch")
-    with pytest.raises(ImportError, match=r"proxygp\[botorch\]"):
+    with pytest.raises(ImportError, match="pip install botorch"):
         importlib.import_module("proxygp.botorch")
