@@ -7,7 +7,7 @@ defaults:
   - planner: icem
   - env: cartpole
   - experiment: null
-  - optional horizon: ${experiment}_${env}  # where an experiment has its own for an environment
+  - optional pairing: ${experiment}_${env}  # an experiment's own settings for one environment
   - ablation: null
   - common
   - override bnn: dynamics
@@ -34,6 +34,7 @@ planner:
   _target_: null        # module.Class of your own planner
 
 prior:
-  hyperprior_slack: 1  # planning extrapolates, which an overly smooth model does badly
+  hyperprior_slack: 2  # wider ones favour nearly linear units, which narrow networks fit badly
+  noise_floor: 1e-5
   retune: true
   rows: 300

@@ -4,10 +4,10 @@ env:
   id: HalfCheetah-v5
 
 episodes: 20
-learn_every: 250
+learn_every: 125
 
 kernel:
-  expression: relu(depth=2)
+  expression: erf(depth=2)
 
 bnn:
   shared: true
@@ -15,6 +15,7 @@ bnn:
   max_steps: 300
 
 planner:
-  horizon: 15
+  horizon: 10
+  noise_std: 0.7
   noise_range: 1.0
-  noise_color: 0.25
+  noise_color: 1.0

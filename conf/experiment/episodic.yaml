@@ -11,6 +11,10 @@ calibrate_online: false
 planner:
   paths: 1
 
+prior:
+  hyperprior_slack: 1
+  noise_floor: 1e-4
+
 bnn:
   width: 50
   max_steps: 200

@@ -6,7 +6,7 @@ explore: 0
 calibrate_online: false
 
 kernel:
-  expression: relu(depth=2)
+  expression: silu
 
 bnn:
   max_steps: 300

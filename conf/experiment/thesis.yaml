@@ -16,6 +16,7 @@ planner:
   horizon: 60
 
 prior:
+  hyperprior_slack: 1
   ard: false
   output_bias: false
   retune: false

@@ -36,7 +36,12 @@ METHODS = {
     "episodic": "experiment=episodic episodes=8 stop_at_reward=160",
     "true_dynamics": "planner.dynamics=true max_timesteps=1 evaluate_every=1",
 }
-ONLY_FOR = {"episodic": "cartpole", "true_dynamics": "pendulum"}
+ONLY_FOR = {
+    "episodic": ["cartpole"],
+    "true_dynamics": ["pendulum"],
+    "gp_mpc": ["cartpole", "pendulum", "pendulum_learned", "reacher"],  # the short runs
+}
+MOST_SEEDS = {"half_cheetah": 3}
 
 
 class Run(NamedTuple):
@@ -127,7 +132,7 @@ def main() -> None:
         for seed in range(10, 10 + options.seeds)
         for task in options.tasks
         for method in options.methods
-        if ONLY_FOR.get(method, task) == task
+        if task in ONLY_FOR.get(method, TASKS) and seed < 10 + MOST_SEEDS.get(task, options.seeds)
     ]
     runs = [run for run in runs if not results.has(**run._asdict())]
     scratch = ROOT / "outputs" / "benchmarks" / "unfinished"

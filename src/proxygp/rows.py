@@ -1,5 +1,6 @@
 """What passes between the parts of a model: rows going in, and moments coming out."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,10 @@ class Moments(NamedTuple):
     mean: Tensor
     variance: Tensor  # of the function, without the noise
     noise: Tensor  # the variance that observing a row of weight 1 adds
+
+    @classmethod
+    def stacked(cls, outputs: Sequence["Moments"]) -> "Moments":
+        return cls(*(torch.stack(part, -1) for part in zip(*outputs, strict=True)))
 
     def output(self, column: int) -> "Moments":
         return Moments(*(part[..., column] for part in self))

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from hydra._internal.hydra import Hydra
 
 from proxygp.cli.main import main
 
@@ -51,4 +52,6 @@ def proxygp(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr(sys, "path", sys.path.copy())
+    # Hydra composes each config twice, the first time to read a mode that no test sets.
+    monkeypatch.setattr(Hydra, "get_mode", lambda *_, **__: None)
     return Commands()

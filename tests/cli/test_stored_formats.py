@@ -4,10 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from proxygp import Agent, Regressor
+from proxygp import Agent, Classifier, Optimizer, Regressor
 from proxygp.reporting.run_record import read_record
 from proxygp.reporting.settings import flattened
 
@@ -95,3 +96,39 @@ def test_a_table_of_format_1_keeps_its_dates_and_categories(proxygp):
     run = proxygp("predict", f"model={folder}/model.pt", f"data={folder}/rows.csv")
     now, then = (pd.read_csv(d / "predictions.csv") for d in (run, folder))
     pd.testing.assert_frame_equal(now[then.columns], then, rtol=1e-4)
+
+
+@pytest.fixture
+def second():
+    """The folder of format 2's further files, and what they gave when they were written."""
+    folder = FORMATS[1] / "objects"
+    return folder, json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["gp", "stacked", "deep_ensemble", "shared", "repeats"])
+def test_every_posterior_of_format_2_predicts_what_it_did(second, name):
+    folder, then = second
+    now = Regressor.load(folder / f"{name}.pt").predict_quantiles(then["x"], [0.1, 0.5, 0.9])
+    np.testing.assert_allclose(now, then[name], rtol=1e-4)
+
+
+def test_a_classifier_of_format_2_predicts_what_it_did(second):
+    folder, then = second
+    model = Classifier.load(folder / "classifier.pt")
+    assert model.classes_.tolist() == ["high", "low", "middle"]
+    np.testing.assert_allclose(model.predict_proba(then["x"]), then["classifier"], atol=1e-4)
+
+
+def test_an_agent_of_format_2_values_plans_as_it_did(second):
+    folder, then = second
+    agent = Agent.load(folder / "agent.pt", device="cpu")
+    values = agent.objective().starting_at(agent.read([0.6, 0.8, 1]), explore=False)
+    now = values(agent.read([0.6, 0.8, 1]).float().expand(4, 1, 3))
+    np.testing.assert_allclose(now, then["agent"], rtol=1e-3)
+
+
+def test_a_search_of_format_2_keeps_its_history_and_goes_on(second):
+    folder, then = second
+    search = Optimizer.load(folder / "search.pt")
+    assert search.trials.to_csv(lineterminator="\n") == then["trials"]
+    assert search.pending == then["pending"] and search.ask()[0] not in then["pending"]

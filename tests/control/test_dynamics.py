@@ -98,6 +98,9 @@ def test_the_bonus_follows_the_rewards_scale_and_shrinks_near_the_data():
     assert bonus(agent, START) > 3 * bonus(agent, 0 * START) > 0
     assert bonus(fitted(1e6), START) == pytest.approx(1e6 * bonus(agent, START), rel=0.05)
     assert bonus(fitted(explore=0), START) == 0
+    later = fitted()
+    later.experience.all().episodes.fill_(4)
+    assert bonus(later, START) == pytest.approx(bonus(agent, START) / 4, rel=1e-3)
 
 
 class Transfers(TorchDispatchMode):
@@ -150,9 +153,11 @@ def test_a_wrapped_angle_is_learned_as_a_small_change():
 def test_calibration_finds_each_outputs_scale_and_forgets_old_errors():
     calibration = OnlineCalibration(2)
     calibration.add(torch.full((500, 2), 100.0))
-    quantiles = torch.special.ndtri(torch.linspace(0.01, 0.99, 50))
-    calibration.add(quantiles[:, None] * torch.tensor([0.5, 3]))
-    np.testing.assert_allclose(calibration.factor().sqrt(), [0.5, 3], rtol=0.1)
+    generator, scale, covered = torch.Generator().manual_seed(0), torch.tensor([0.5, 3]), []
+    for errors in torch.randn(600, 10, 2, generator=generator) * scale:
+        covered.append(errors.abs() < 1.96 * calibration.factor().sqrt())
+        calibration.add(errors)
+    np.testing.assert_allclose(torch.cat(covered[5:]).double().mean(0), 0.95, atol=0.008)
 
 
 def test_endings_match_logistic_regression_and_keep_their_prize():

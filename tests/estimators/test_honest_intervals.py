@@ -76,6 +76,14 @@ def test_a_constant_target_of_any_size(value):
     np.testing.assert_allclose(predictions, value, rtol=1e-3)
 
 
+@pytest.mark.parametrize("wobble", [0, 2**-52])
+def test_a_target_that_only_rounding_moves_is_constant(wobble):
+    x = np.random.default_rng(0).normal(size=(35, 2))  # 35 shares do not sum to exactly one
+    model = Regressor(max_steps=50, noise_floor=1e-8).fit(x, 1 + wobble * (x[:, 0] > 0))
+    np.testing.assert_allclose(model.predict(x), 1, atol=1e-5)
+    assert model.prior_["outputs"][0]["noise_variance"] == pytest.approx(1e-8, rel=0.01)
+
+
 def test_levels_that_differ_at_random_are_predicted_from_their_own_readings():
     rng = np.random.default_rng(0)
     months, levels = np.arange(12.0)[:, None], rng.normal(0, 2, 12)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from proxygp.control.agent import Agent
-from proxygp.control.dynamics import state_changes
+from proxygp.control.coordinates import state_changes
 from proxygp.control.experience import Transitions
 from proxygp.control.functions import Function
 from proxygp.control.objective import far_from_zero, state_spread

@@ -10,7 +10,7 @@ _LEAST_ROWS = 5
 
 
 class OnlineCalibration:
-    """Each output's variance is multiplied so that 95% intervals hold 95% of the latest errors."""
+    """Each output's variance is multiplied so that 95% intervals would hold 95% of new errors."""
 
     def __init__(self, outputs: int) -> None:
         self.errors = torch.empty(0, outputs).double()  # in predicted standard deviations
@@ -21,4 +21,7 @@ class OnlineCalibration:
     def factor(self) -> Tensor:
         if len(self.errors) < _LEAST_ROWS:
             return self.errors.new_ones(self.errors.shape[1])
-        return (self.errors.quantile(0.95, 0) / Z_95).square().clamp_min(1e-4)
+        # The next error falls below the k-th smallest of n with a chance of k / (n + 1).
+        rows = len(self.errors)
+        level = min(1.0, (0.95 * (rows + 1) - 1) / (rows - 1))
+        return (self.errors.quantile(level, 0) / Z_95).square().clamp_min(1e-4)

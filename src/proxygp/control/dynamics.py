@@ -1,6 +1,5 @@
 """The learned model of an environment."""
 
-import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,13 +7,23 @@ import torch
 from torch import Tensor
 
 from proxygp.control.calibration import OnlineCalibration
+from proxygp.control.coordinates import (
+    Circle,
+    Coordinates,
+    circles_named,
+    find_circles,
+    lie_on,
+    model_inputs,
+    state_changes,
+)
 from proxygp.control.endings import split_rewards
 from proxygp.control.experience import Transitions
-from proxygp.control.rollouts import PathRollouts, model_inputs
+from proxygp.control.rollouts import PathRollouts
 from proxygp.control.settings import AgentSettings
 from proxygp.control.task import Task
 from proxygp.estimators.metrics import Z_95
 from proxygp.model.model import Model
+from proxygp.model.prior_file import inputs_in_prior_file
 from proxygp.settings import Settings
 
 _SETTLED_ROWS = 200
@@ -37,14 +46,8 @@ class LearnedDynamics:
 
     def __init__(self, model: Settings, task: Task, settings: AgentSettings) -> None:
         self.task, self.settings = task, settings
-        self._encoded = task.angles if settings.angle_features else []
-        names = [f"state_{i}" for i in range(task.observations.size)]
-        inputs = [f"sin_{name}" if i in self._encoded else name for i, name in enumerate(names)]
-        inputs += [f"action_{i}" for i in range(task.actions.size)]
-        inputs += [f"cos_{names[i]}" for i in self._encoded]
-        targets = names + ["reward"] * (task.reward is None)
-        self.model = Model(model, inputs, targets, transforms=False)
-        self.calibration = OnlineCalibration(len(self.model.targets))
+        named = inputs_in_prior_file(model.prior_file) or []
+        self._start(model, circles_named(named, task.observations.size))
 
     @property
     def rows(self) -> int:
@@ -54,6 +57,9 @@ class LearnedDynamics:
         """Take in the transitions that are new. Only a model that had rows can be scored."""
         x, y = self._table(seen)
         scores = self._assess(x, y) if self.rows else None
+        if (circles := self._circles(seen)) != self.coordinates.circles:
+            self._start(self.model.settings, circles)
+            x, y = self._table(seen)
         self.model.learn(x, y, **self._settling(seen.size))
         vars(self).pop("rollouts", None)
         return scores
@@ -77,7 +83,7 @@ class LearnedDynamics:
                 # For independent paths, f + c (f − g) has (1 + c)² + c² times the variance of f.
                 stretch = ((2 * spread - 1).sqrt() - 1) / 2
         scalers = model.x_scaler, model.y_scaler
-        return PathRollouts(paths, rivals, stretch, precision, scalers, self._encoded)
+        return PathRollouts(paths, rivals, stretch, precision, scalers, self.coordinates)
 
     def state(self) -> dict[str, Any] | None:
         return (
@@ -86,9 +92,34 @@ class LearnedDynamics:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.model = Model.from_state(state["model"], self.model.settings.device)
+        self._adopt(circles_named(self.model.inputs, self.task.observations.size))
         if state["errors"] is not None:
             self.calibration.errors = state["errors"]
         vars(self).pop("rollouts", None)
+
+    def _start(self, model: Settings, circles: list[Circle]) -> None:
+        self._adopt(circles)
+        inputs = self.coordinates.input_names(self.task.actions.size)
+        self.model = Model(model, inputs, self._targets(), transforms=False)
+
+    def _adopt(self, circles: list[Circle]) -> None:
+        size, encodes = self.task.observations.size, self.settings.angle_features
+        self.coordinates = Coordinates(size, self.task.angles, circles, encodes)
+        self.calibration = OnlineCalibration(len(self._targets()))
+
+    def _targets(self) -> list[str]:
+        return self.coordinates.names + ["reward"] * (self.task.reward is None)
+
+    def _circles(self, seen: Transitions) -> list[Circle]:
+        """A prior that was given, or is fixed, keeps its circles while the states allow them."""
+        if not self.settings.angle_features:
+            return []
+        settings, present = self.model.settings, self.coordinates.circles
+        states = torch.cat([seen.states, seen.next_states])
+        fixed = self.rows and not settings.retune and not self._settling(seen.size)
+        if (fixed or settings.prior_file) and all(lie_on(states, circle) for circle in present):
+            return present
+        return find_circles(states, self.task.angles)
 
     def _settling(self, rows: int) -> dict[str, Any]:
         """A prior that is meant to stay fixed must not be fixed to the first few steps."""
@@ -106,7 +137,7 @@ class LearnedDynamics:
         covered = errors.square() <= Z_95**2 * self.calibration.factor()
         if self.settings.calibrate_online:
             self.calibration.add(errors)
-        states = slice(self.task.observations.size)
+        states = slice(len(self.coordinates.names))
         return Scores(
             (y - mean)[:, states].square().mean(1),
             covered[:, states].double().mean(1),
@@ -114,16 +145,11 @@ class LearnedDynamics:
         )
 
     def _table(self, seen: Transitions) -> tuple[Tensor, Tensor]:
-        new, angles = seen.take(slice(self.rows, None)), torch.tensor(self._encoded).long()
-        x = model_inputs(new.states.mT, self.task.actions.features(new.actions.mT), angles).mT
-        y = state_changes(new.states, new.next_states, self.task.angles)
+        new, coordinates = seen.take(slice(self.rows, None)), self.coordinates
+        before, after = coordinates.of(new.states), coordinates.of(new.next_states)
+        actions = self.task.actions.features(new.actions.mT)
+        x = model_inputs(before.mT, actions, torch.tensor(coordinates.encoded).long()).mT
+        y = state_changes(before, after, coordinates.angles)
         if self.task.reward is None:
             y = torch.column_stack([y, split_rewards(seen)[0][self.rows :]])
         return x, y
-
-
-def state_changes(states: Tensor, next_states: Tensor, angles: list[int]) -> Tensor:
-    changes = next_states - states
-    # An environment that wraps its angles jumps by a full turn where the motion is small.
-    changes[:, angles] -= math.tau * (changes[:, angles] / math.tau).round()
-    return changes

@@ -38,7 +38,9 @@ class Objective:
         self._price, self._prize, self._flat_reward = 0.0, 0.0, None
         if rollouts:
             running, self._prize = split_rewards(seen)
-            self._price = settings.explore * reward_unit(running)
+            # Knowledge is worth less the more of the run is over, and some is always to be had.
+            episode = max(1.0, float(seen.episodes[-1]))
+            self._price = settings.explore * reward_unit(running) / episode
             # A regression's ripples about a constant would outweigh small risks of ending.
             self._flat_reward = float(running[0]) if running.min() == running.max() else None
 

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from proxygp.control.coordinates import Coordinates, model_inputs
 from proxygp.control.functions import Function
 from proxygp.model.scaling import Scaler
 from proxygp.native.compiler import load_library
@@ -46,16 +47,17 @@ class PathRollouts:
         stretch: Tensor,
         precision: Tensor,
         scalers: tuple[Scaler, Scaler],
-        angles: Sequence[int],
+        coordinates: Coordinates,
     ) -> None:
         self.paths, self.rivals, self.device = paths, rivals, paths.device
         (self._x_mean, x_scale), y_scaler = scalers
-        self._widens, self._angles = bool(stretch.any()), list(angles)
+        self._coordinates, self._angles = coordinates, coordinates.encoded
+        self._widens = bool(stretch.any())
         self._constants = [
             floats(part).to(self.device)
             for part in (x_scale, *y_scaler, stretch, precision / len(precision))
         ]
-        self._indices = torch.tensor(angles, dtype=torch.long).to(self.device)
+        self._indices = torch.tensor(self._angles, dtype=torch.long).to(self.device)
         own = paths.compiled()
         other = own if rivals is paths else rivals.compiled()
         self._library = load_library(_SOURCE) if own and other else None
@@ -67,6 +69,7 @@ class PathRollouts:
 
     def starting_at(self, state: Tensor, far: Tensor, curious: bool) -> Rollout:
         """Entries that are `far` from zero move about an origin of their own, in float64."""
+        state, far = self._coordinates.of(state), self._coordinates.pick(far)
         origin, shifts = state * far, bool(far.any())
         x_mean = self._x_mean - functional.pad(origin, (0, len(self._x_mean) - len(state)))
         for i in self._angles:
@@ -85,7 +88,8 @@ class PathRollouts:
             learned = len(self._constants[-1]) > len(start)
             forecast = Forecast(states, rewards if learned else None, doubt if curious else None)
             follow(floats(actions), x_mean, forecast)
-            return forecast._replace(states=states + origin[:, None]) if shifts else forecast
+            points = states + origin[:, None] if shifts else states
+            return forecast._replace(states=self._coordinates.states(points))
 
         return rollout
 
@@ -126,12 +130,6 @@ class _Job(ctypes.Structure):
         *((f"pointer_{i}", ctypes.c_void_p) for i in range(15)),
         *((f"size_{i}", ctypes.c_int) for i in range(9)),
     )
-
-
-def model_inputs(states: Tensor, actions: Tensor, angles: Tensor) -> Tensor:
-    """Points are columns. An angle's sine takes its place, and its cosine follows the actions."""
-    turned = states.index_select(0, angles)
-    return torch.cat([states.index_copy(0, angles, turned.sin()), actions, turned.cos()])
 
 
 def true_rollout(dynamics: Function, start: Tensor) -> Rollout:

@@ -9,7 +9,8 @@ LEARNED = "learned"
 
 # Where an agent's model departs from `Settings`. A test holds conf/ to the same values.
 MODEL_DEFAULTS: dict[str, Any] = {
-    "hyperprior_slack": 1.0,
+    "hyperprior_slack": 2.0,
+    "noise_floor": 1e-5,
     "retune": True,
     "tune_rows": 300,
     "width": 32,

@@ -78,7 +78,7 @@ class Model(Observations):
         The first call chooses the likelihood and the prior. Later ones do so if `retune` or, by
         default, the settings say so. `rescale` fits the scaling again, and keeps the prior.
         """
-        kinds = [self._kinds(i, torch.cat([self.y, y])[:, i]) for i in range(len(self.targets))]
+        kinds = [self._kinds(i, values) for i, values in enumerate(torch.cat([self.y, y]).mT)]
         self._append(x, y, weights, groups)
         if retune is None and self.tuning is not None:
             retune = self.settings.retune and len(self.x) >= _RETUNE_GROWTH * self.tuning.rows
@@ -86,24 +86,24 @@ class Model(Observations):
         ruled_out = any(type(own) not in k for own, k in zip(self.likelihoods, kinds, strict=False))
         tunes = self.tuning is None or bool(retune) or ruled_out or rescale
         given = self.given_tuning if self.tuning is None else self.tuning if rescale else None
-        steps: dict[str, Callable[[], None]] = {}
+        tuning: dict[str, Callable[[], None]] = {}
         if tunes:
-            steps = {
-                "Choosing the likelihood": lambda: self._choose_likelihoods(kinds),
-                "Tuning the prior": lambda: self._tune(given),
-            }
-        steps["Weighing the rows"] = self._reweigh
-        steps["Conditioning"] = lambda: self._condition(kinds)
-        seconds = []
+            tuning["Choosing the likelihood"] = lambda: self._choose_likelihoods(kinds)
+            tuning["Tuning the prior"] = lambda: self._tune(given)
+        fitting = {
+            "Weighing the rows": self._reweigh,
+            "Conditioning": lambda: self._condition(kinds),
+        }
+        searches = tunes and "auto" in (self.settings.kernel, self.settings.likelihood)
+        self.tune_seconds = self.fit_seconds = 0.0
         with plain_autograd():
-            for step in stages(
-                steps, "auto" in (self.settings.kernel, self.settings.likelihood) and tunes
-            ):
+            for step in stages(tuning | fitting, searches):
                 started = time.perf_counter()
                 step()
-                seconds.append(time.perf_counter() - started)
-        self.tune_seconds = sum(seconds[:-2])
-        self.fit_seconds = sum(seconds) - self.tune_seconds
+                if step in tuning.values():
+                    self.tune_seconds += time.perf_counter() - started
+                else:
+                    self.fit_seconds += time.perf_counter() - started
 
     def moments(self, x: Tensor) -> Moments:
         """Calibrated, at `[rows, inputs]`. Differentiable in `x`."""
@@ -117,7 +117,7 @@ class Model(Observations):
                 "the rows that it has seen. Check that value and its units."
             )
         parts = [own.calibrated(scaled, raw.output(i)) for i, own in enumerate(self.likelihoods)]
-        return Moments(*(torch.stack(part, -1) for part in zip(*parts, strict=True)))
+        return Moments.stacked(parts)
 
     def distributions(self, moments: Moments) -> list[Distribution]:
         """Of each target, in its own units and with the noise."""

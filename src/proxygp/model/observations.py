@@ -47,8 +47,8 @@ class Observations:
             self.reading_noise = noise.maximum(floor * self.y_scaler.scale.square())
 
     def _latent_rows(self) -> Rows:
-        rows = self._given_rows()
-        return rows._replace(x=self.x, y=self.latent_y(), weights=rows.weights * self.trust)
+        rows = self._raw_rows()
+        return rows._replace(y=self.latent_y(), weights=rows.weights * self.trust)
 
     def _append(self, x: Tensor, y: Tensor, weights: Tensor | None, groups: Tensor | None) -> None:
         known, added = len(self.x), len(x)
@@ -63,12 +63,15 @@ class Observations:
         self.trust = torch.cat([self.trust, torch.ones_like(y)])
         self._repeats = repeats.settings_of(self.x)
 
+    def _raw_rows(self) -> Rows:
+        groups = self._repeats if self.groups is None else self.groups
+        return Rows.of(self.x, self.y, self.weights, groups)
+
     def _given_rows(self) -> Rows:
         """With scaled inputs, and targets and weights as the caller gave them."""
-        groups = self._repeats if self.groups is None else self.groups
-        return Rows.of(self.x_scaler.apply(self.x), self.y, self.weights, groups)
+        return self._raw_rows()._replace(x=self.x_scaler.apply(self.x))
 
     def _independent_rows(self) -> Rows:
-        rows = self._given_rows()
-        y = self.y_scaler.apply(self.latent_y())
-        return rows._replace(y=y, weights=rows.weights * self.trust)
+        rows = self._latent_rows()
+        y = self.y_scaler.apply(rows.y) * self.y_scaler.varies(rows.y)
+        return rows._replace(x=self.x_scaler.apply(rows.x), y=y)

@@ -16,6 +16,7 @@ from proxygp.model.tuning import (
     is_auto,
     rescale_periods,
 )
+from proxygp.posteriors import POSTERIORS
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior, ProxyGP
 from proxygp.proxy.search import search
@@ -64,6 +65,8 @@ def choose_priors(
         priors = _tuned(architecture, rows, subset, priors, fixed, settings)
 
     def evidence(prior: Prior, own: Rows) -> float | None:
+        if not POSTERIORS[settings.posterior].uses_tuned_prior:
+            return None
         gp = ProxyGP(architecture, prior, own.x, own.y[:, 0], own.weights[:, 0])
         return finite_or_none(gp.log_marginal_likelihood())
 

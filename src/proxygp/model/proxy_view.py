@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from proxygp.model.model import Model
@@ -23,6 +22,6 @@ def proxy_moments(model: Model) -> Callable[[Tensor], Moments]:
             gp = ProxyGP(model.posterior.architecture, prior, x, y[:, i], weights[:, i])
             latent = model.y_scaler.column(i).undo_moments(gp.moments(scaled))
             parts.append(own.uncalibrated().calibrated(scaled, latent))
-        return Moments(*(torch.stack(part, -1) for part in zip(*parts, strict=True)))
+        return Moments.stacked(parts)
 
     return moments

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from proxygp.rows import Moments
 
+_ROUNDING = 1e-13
+
 
 class Scaler(NamedTuple):
     mean: Tensor
@@ -28,13 +30,17 @@ class Scaler(NamedTuple):
         # any later change, while a constant target should be predicted closely.
         size = mean.abs()
         stand_in = 1e-3 * size.where(size > 0, 1e-3) if targets else size.clamp_min(1)
-        return cls(mean, spread.where(spread > 1e-13 * size, stand_in))
+        return cls(mean, spread.where(spread > _ROUNDING * size, stand_in))
 
     def column(self, index: int) -> "Scaler":
         return Scaler(self.mean[index], self.scale[index])
 
     def apply(self, data: Tensor) -> Tensor:
         return (data - self.mean) / self.scale
+
+    def varies(self, data: Tensor) -> Tensor:
+        """For each column, by more than rounding. A prior tuned to that would underflow."""
+        return (data - self.mean).abs().amax(0) > _ROUNDING * self.mean.abs()
 
     def undo(self, data: Tensor) -> Tensor:
         return data * self.scale + self.mean

@@ -19,7 +19,7 @@ from proxygp.settings import Settings
 
 @dataclass(frozen=True)
 class OutputPrior:
-    """Evidence is a log marginal likelihood, or None where the kernel overflowed."""
+    """Evidence is a log marginal likelihood, or None if it overflowed or no prior is used."""
 
     name: str
     prior: Prior  # with periods in the data's own units

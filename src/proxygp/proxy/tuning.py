@@ -184,13 +184,14 @@ class _Problem:
         return descend(start, self.lower, self.upper, units, steps, tolerance)
 
     def charge(self, point: Array) -> tuple[float, Array, Array]:
-        """What the hyperpriors cost, with its gradient and curvature. Shared logs pay once."""
-        precision = self._join(
-            [
-                h.precision(logs)
-                for h, logs in zip(self.hyperpriors, point[self.places], strict=True)
-            ]
-        )
+        """What the hyperpriors cost, with its gradient and curvature.
+
+        Every output pays for the shared logs. Many would otherwise pull a trunk to nearly linear
+        units under huge output weights, which only an infinite width can make use of.
+        """
+        precision = np.zeros(self.size)
+        for hyperpriors, places in zip(self.hyperpriors, self.places, strict=True):
+            precision[places] += hyperpriors.precision(point[places])
         pull = precision * (point - self.centre)
         return float(pull @ (point - self.centre)) / 2, pull, np.diag(precision)
 

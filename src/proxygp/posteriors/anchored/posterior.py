@@ -13,6 +13,7 @@ from proxygp.posteriors.networks import Networks, minibatch
 from proxygp.posteriors.networks.ensemble import FLOAT32_LIMIT, OVERFLOW, Ensemble, Layout
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
+from proxygp.proxy.hyperpriors import target_variance
 from proxygp.rows import Rows
 from proxygp.settings import Settings
 
@@ -40,7 +41,8 @@ class Anchored(Ensemble):
         if not all(1 / FLOAT32_LIMIT < prior.noise < FLOAT32_LIMIT for prior in priors):
             raise InputError(OVERFLOW)
         anchors = self.anchors.repeat(1, len(seen) // self.settings.members, 1).to(start)
-        trust = (rows.weights.mT / _noises(priors)).to(start)[:, None] * seen.to(start.device)
+        noises = _evened(_noises(priors), rows) if self.settings.shared else _noises(priors)
+        trust = (rows.weights.mT / noises).to(start)[:, None] * seen.to(start.device)
         y = rows.y.mT[:, None].to(start).expand_as(trust)
         loss = Loss(networks, anchors, rows.x.to(start), y, trust)
         return self._minimise(loss, start, self.settings)
@@ -51,3 +53,13 @@ class Anchored(Ensemble):
 
 def _noises(priors: Sequence[Prior]) -> Tensor:
     return torch.tensor([[prior.noise] for prior in priors], dtype=torch.float64)
+
+
+def _evened(noises: Tensor, rows: Rows) -> Tensor:
+    """Each output's share of noise, moved halfway in its log to that of a typical output.
+
+    A trunk has only so many units, and the cleanest outputs would otherwise take them all.
+    """
+    columns = zip(rows.y.mT, rows.weights.mT, strict=True)
+    shares = (noises / noises.new_tensor([[target_variance(*own)] for own in columns])).log()
+    return noises * ((shares.mean() - shares) / 2).exp()
