@@ -22,7 +22,9 @@ if "$missing"; then
   echo "Installing into .venv; this takes a few minutes the first time." >&2
   extras="$(IFS=,; echo "$*")"
   # Compiling every module of torch and its like takes longer than compiling those that get used.
-  .venv/bin/pip install --no-compile --quiet --disable-pip-version-check -r requirements.txt -e ".${extras:+[$extras]}"
+  bytecode=--no-compile
+  [ -z "${PYTHONDONTWRITEBYTECODE:-}" ] || bytecode=--compile  # nothing would be kept later
+  .venv/bin/pip install "$bytecode" --quiet --disable-pip-version-check -r requirements.txt -e ".${extras:+[$extras]}"
   for part in base "$@"; do
     echo "$wanted" > ".venv/installed-$part"
   done

@@ -2,6 +2,7 @@
 # Makes .venv if needed, then runs ruff, mypy and pytest. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+unset PYTHONDONTWRITEBYTECODE  # or every process that a test starts compiles torch again
 scripts/setup.sh dev mujoco botorch
 .venv/bin/ruff check .
 .venv/bin/ruff format --check .

@@ -14,8 +14,6 @@ from botorch import acquisition  # noqa: E402
 from botorch.acquisition.multi_objective import logei  # noqa: E402
 from botorch.optim import optimize_acqf  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(fused|compile).*")
-
 X = torch.rand(25, 2, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
 Y = 100 - 50 * torch.stack([(X - 0.3).square().sum(1), (X - 0.7).square().sum(1)], 1)
 Y += 0.1 * torch.randn(25, 2, generator=torch.Generator().manual_seed(1))
@@ -55,7 +53,9 @@ def test_expected_improvement_has_its_closed_form_and_finds_the_peak(regressor):
     np.testing.assert_allclose(found[0], [0.7, 0.7], atol=0.06)
 
 
-def test_hypervolume_improvement_finds_the_pareto_front(regressor):
+def test_hypervolume_improvement_finds_the_pareto_front(regressor, monkeypatch):
+    # BoTorch would spend a minute compiling a faster form of the same sums.
+    monkeypatch.setattr(logei, "_try_load_fused_kernel", lambda: None, raising=False)
     torch.manual_seed(0)
     value = logei.qLogNoisyExpectedHypervolumeImprovement(
         proxygp.botorch.as_model(regressor),

@@ -55,7 +55,7 @@ def test_a_run_writes_its_files_and_repeats_exactly(proxygp, capsys, device):
         (["prior=cross_validated", "kernel=relu", "prior.folds=2"], "relu", "cross_validated"),
         (["ablation=default_prior_tuned_noise", "kernel=leaky_relu"], "leaky_relu", "default"),
         (["experiment=episodic", "ablation=no_icem"], "erf", "tuned"),
-        (["experiment=pets", "env=cartpole_balance"], "relu(depth=2)", "default"),
+        (["experiment=pets", "env=cartpole_balance"], "silu", "default"),
         (["kernel=auto", "env=pendulum"], None, "tuned"),
         (["experiment=gp_mpc", "env=mountain_car"], "cosine", "tuned"),
     ],

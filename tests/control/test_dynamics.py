@@ -160,6 +160,15 @@ def test_calibration_finds_each_outputs_scale_and_forgets_old_errors():
     np.testing.assert_allclose(torch.cat(covered[5:]).double().mean(0), 0.95, atol=0.008)
 
 
+def test_one_new_value_is_a_smaller_risk_than_a_repeat_of_the_only_ending():
+    safe = 0.1 * torch.randn(500, 4, generator=torch.Generator().manual_seed(0)).double()
+    after = torch.cat([safe, torch.ones(1, 4)])
+    seen = transitions(0 * after, after, after, ended=torch.arange(501) == 500)
+    points = torch.tensor([[3.0, 0, 0, 0], [1.1, 1.1, 1.1, 1.1]]).mT
+    new, known = Endings(seen, [], torch.device("cpu")).probability(points)
+    assert new < 0.05 and known > 0.9
+
+
 def test_endings_match_logistic_regression_and_keep_their_prize():
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(50_000, 2, generator=generator).double()

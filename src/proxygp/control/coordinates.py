@@ -26,9 +26,10 @@ class Coordinates:
         self.size, self.circles = size, list(circles)
         seconds = {second for _, second in circles}
         self._kept = kept = [i for i in range(size) if i not in seconds]
-        special = {first: f"angle_{first}_{second}" for first, second in circles}
-        self.names = [special.get(i, f"state_{i}") for i in kept]
-        self.angles = [kept.index(i) for i in (*angles, *special)]
+        paired = {i: f"angle_{pair[0]}_{pair[1]}" for pair in circles for i in pair}
+        self.by_entry = {f"state_{i}": paired.get(i, f"state_{i}") for i in range(size)}
+        self.names = [self.by_entry[f"state_{i}"] for i in kept]
+        self.angles = [kept.index(i) for i in (*angles, *(first for first, _ in circles))]
         self.encoded = self.angles if angle_features else []
 
     def input_names(self, actions: int) -> list[str]:

@@ -44,6 +44,8 @@ class Scores(NamedTuple):
 class LearnedDynamics:
     """Regresses the change of state, and the reward if it is not given, on the state and action."""
 
+    model: Model
+
     def __init__(self, model: Settings, task: Task, settings: AgentSettings) -> None:
         self.task, self.settings = task, settings
         named = inputs_in_prior_file(model.prior_file) or []
@@ -84,6 +86,18 @@ class LearnedDynamics:
                 stretch = ((2 * spread - 1).sqrt() - 1) / 2
         scalers = model.x_scaler, model.y_scaler
         return PathRollouts(paths, rivals, stretch, precision, scalers, self.coordinates)
+
+    def prior_report(self) -> dict[str, Any] | None:
+        """With an output for each entry of the state: both of a circle's show its angle's prior."""
+        if self.model.tuning is None:
+            return None
+        report = self.model.tuning.report()
+        learned = {output["name"]: output for output in report["outputs"]}
+        outputs = [
+            learned[own] | ({} if own == entry else {"name": entry, "learned_as": own})
+            for entry, own in self.coordinates.by_entry.items()
+        ]
+        return report | {"outputs": outputs + report["outputs"][len(self.coordinates.names) :]}
 
     def state(self) -> dict[str, Any] | None:
         return (

@@ -10,6 +10,9 @@ from proxygp.model.scaling import Scaler
 # The prior on the log odds. Its mean on the squares expects endings far from the starts.
 _BIAS_VARIANCE, _SLOPE_VARIANCE, _SQUARE_VARIANCE, _SQUARE_MEAN = 100.0, 4.0, 9.0, 5.0
 _NEWTON_STEPS = 50
+# How fast an entry counts beyond the range seen. At the full rate, any one new value would mean
+# a certain end, and a plan would rather fail in a known way than pass through it.
+_BEYOND = 0.1
 
 
 class Endings:
@@ -37,6 +40,7 @@ class Endings:
         """Of ending, at `[..., state, points]`. Float64, so that small risks still rank plans."""
         mean, scale, slopes, squares = self._constants.to(next_states)
         z = (self._points(next_states) - mean).div_(scale)
+        z = z.clamp(-1, 1).lerp_(z, _BEYOND)
         return slopes.addcmul(z, squares).mul_(z).sum(-2).double().add_(self._bias).sigmoid_()
 
     def _points(self, states: Tensor) -> Tensor:

@@ -52,8 +52,7 @@ class Trainer:
 
     @property
     def prior(self) -> dict[str, Any] | None:
-        tuning = self.agent.dynamics.model.tuning if self.agent.dynamics else None
-        return tuning.report() if tuning else None
+        return self.agent.dynamics.prior_report() if self.agent.dynamics else None
 
     def limit_reached(self) -> str | None:
         """The setting that ends the run, if one does."""

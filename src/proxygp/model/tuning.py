@@ -66,7 +66,9 @@ class Tuning:
     def from_report(cls, report: dict[str, Any]) -> "Tuning":
         plain = (report[key] for key in ("kernel", "prior", "standardize", "rows", "tuning_rows"))
         kernel, method, standardize, rows, tuning_rows = plain
-        outputs = tuple(map(_output, report["outputs"]))
+        entries = report["outputs"]  # those that are learned as one output are copies
+        once = {entry.get("learned_as", place): entry for place, entry in enumerate(entries)}
+        outputs = tuple(map(_output, once.values()))
         inputs, search = tuple(report["inputs"]), _search(report) if "search" in report else None
         return cls(kernel, method, standardize, rows, tuning_rows, inputs, outputs, search)
 
@@ -136,7 +138,8 @@ def _output(entry: dict[str, Any]) -> OutputPrior:
         for key, value in entry["hyperparameters"].items()
     }
     before, after = (entry.get(f"log_marginal_likelihood_{when}") for when in ("before", "after"))
-    return OutputPrior(entry["name"], Prior(values, float(entry["noise_variance"])), before, after)
+    name = entry.get("learned_as", entry["name"])
+    return OutputPrior(name, Prior(values, float(entry["noise_variance"])), before, after)
 
 
 def refuse_reordering(what: str, known: Sequence[str], given: Sequence[str]) -> None:
