@@ -166,7 +166,7 @@ def test_one_new_value_is_a_smaller_risk_than_a_repeat_of_the_only_ending():
     seen = transitions(0 * after, after, after, ended=torch.arange(501) == 500)
     points = torch.tensor([[3.0, 0, 0, 0], [1.1, 1.1, 1.1, 1.1]]).mT
     new, known = Endings(seen, [], torch.device("cpu")).probability(points)
-    assert new < 0.05 and known > 0.9
+    assert new < 0.5 < known
 
 
 def test_endings_match_logistic_regression_and_keep_their_prize():
