@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from proxygp.control.experience import Transitions
-from proxygp.model.scaling import Scaler
+from proxygp.model.scaling import ROUNDING, Scaler
 
 # The prior on the log odds. Its mean on the squares expects endings far from the starts.
 _BIAS_VARIANCE, _SLOPE_VARIANCE, _SQUARE_VARIANCE, _SQUARE_MEAN = 100.0, 4.0, 9.0, 5.0
@@ -31,7 +31,7 @@ class Endings:
         starts[0] = True
         centre = self._points(seen.states[starts].mT).mean(1)
         reach = (points - centre).abs().amax(0)
-        scaler = Scaler(centre, reach.where(reach > 1e-13 * centre.abs(), 1))
+        scaler = Scaler(centre, reach.where(reach > ROUNDING * centre.abs(), 1))
         weights = _fitted(scaler.apply(points), seen.terminated)
         self._bias, self._angles = float(weights[0]), self._angles.to(device)
         self._constants = torch.stack([*scaler, *weights[1:].chunk(2)])[..., None].to(device)

@@ -12,6 +12,7 @@ from sklearn.metrics.pairwise import nan_euclidean_distances
 from torch import Tensor
 
 from proxygp.model.model import Model
+from proxygp.model.scaling import ROUNDING
 from proxygp.rows import Moments, sample_rows
 from proxygp.runtime import stream
 from proxygp.settings import Settings
@@ -121,7 +122,7 @@ class Gaps:
         known[:, self.empty] = torch.nan
         centre = known.nanmean(0).nan_to_num(0)
         scale = (known - centre).square().nanmean(0).sqrt().nan_to_num(0)
-        scale = scale.where(scale > 1e-13 * centre.abs(), torch.inf)
+        scale = scale.where(scale > ROUNDING * centre.abs(), torch.inf)
         # In random order, which then breaks ties.
         known = known[torch.randperm(len(known), generator=stream(0, "donors"))[:_CANDIDATES]]
         distances = nan_euclidean_distances(*(((a - centre) / scale).numpy() for a in (x, known)))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from proxygp.rows import Moments
 
-_ROUNDING = 1e-13
+ROUNDING = 1e-13  # of a column's size: with no more spread than this, it is constant
 
 
 class Scaler(NamedTuple):
@@ -30,7 +30,7 @@ class Scaler(NamedTuple):
         # any later change, while a constant target should be predicted closely.
         size = mean.abs()
         stand_in = 1e-3 * size.where(size > 0, 1e-3) if targets else size.clamp_min(1)
-        return cls(mean, spread.where(spread > _ROUNDING * size, stand_in))
+        return cls(mean, spread.where(spread > ROUNDING * size, stand_in))
 
     def column(self, index: int) -> "Scaler":
         return Scaler(self.mean[index], self.scale[index])
@@ -40,7 +40,7 @@ class Scaler(NamedTuple):
 
     def varies(self, data: Tensor) -> Tensor:
         """For each column, by more than rounding. A prior tuned to that would underflow."""
-        return (data - self.mean).abs().amax(0) > _ROUNDING * self.mean.abs()
+        return (data - self.mean).abs().amax(0) > ROUNDING * self.mean.abs()
 
     def undo(self, data: Tensor) -> Tensor:
         return data * self.scale + self.mean
