@@ -7,7 +7,9 @@ defaults:
   - planner: icem
   - env: cartpole
   - experiment: null
-  - optional pairing: ${experiment}_${env}  # an experiment's own settings for one environment
+  # An experiment's own settings for one planner, and for one environment.
+  - optional pairing@planner: ${experiment}_${planner}
+  - optional pairing: ${experiment}_${env}
   - ablation: null
   - common
   - override bnn: dynamics

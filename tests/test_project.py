@@ -51,6 +51,19 @@ def test_the_manual_covers_every_setting(arguments):
     assert [key for key in keys if f"`{key}`" not in manual and not key.endswith(".name")] == []
 
 
+@pytest.mark.parametrize("experiment", ["thesis", "episodic"])
+@pytest.mark.parametrize("env", ["cartpole", "pendulum"])
+@pytest.mark.parametrize(
+    ("name", "horizon", "plans"),
+    [("icem", 30, 400), ("mppi", 30, 400), ("random_shooting", 60, 1000)],
+)
+def test_the_released_protocols_keep_their_planners(experiment, env, name, horizon, plans):
+    planner = composed("train", f"experiment={experiment}", f"env={env}", f"planner={name}").planner
+    assert planner.horizon == (60 if env == "cartpole" else horizon)
+    assert (planner.trajectories, planner.paths) == (plans, 1)
+    assert planner.get("elite_fraction", 0.05) == 0.05
+
+
 def test_fit_has_the_defaults_of_the_regressor():
     assert vars(model_settings(composed("fit"), None)) == Regressor().get_params()
 

@@ -1,8 +1,5 @@
 # @package _global_
 # One random episode, then greedy planning and one update after each episode.
-defaults:
-  - override /planner: icem_wide
-
 random_episodes: 1
 learn_every: null
 explore: 0

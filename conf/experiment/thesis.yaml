@@ -13,7 +13,6 @@ angle_features: false
 
 planner:
   paths: 1
-  horizon: 60
 
 prior:
   hyperprior_slack: 1
