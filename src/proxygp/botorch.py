@@ -104,7 +104,7 @@ class _Adapter(botorch_model.Model, botorch_model.FantasizeMixin):
         for i in self._outputs:
             own = mean[..., i, :], covariance[..., i, :, :], noise[..., i, :]
             likelihood = model.likelihoods[i]
-            parts.append(_in_target_units(likelihood, *own) if likelihood.transforms() else own)
+            parts.append(_in_target_units(likelihood, *own) if likelihood.transform() else own)
         means, covariances, noises = zip(*parts, strict=True)
         return torch.stack(means, -2), torch.stack(covariances, -3), torch.stack(noises, -2)
 

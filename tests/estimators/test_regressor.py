@@ -152,6 +152,29 @@ def test_a_prior_file_replaces_tuning(tmp_path):
         quick(kernel="relu", prior_file=tmp_path / "prior.json").fit(*wave(30))
 
 
+@pytest.mark.parametrize(("made", "other"), [("lognormal", "student_t"), ("gaussian", "lognormal")])
+def test_a_prior_file_keeps_the_scale_of_its_target(tmp_path, made, other):
+    x, y = wave(60, noise=0.3)
+    skewed, level = np.exp(2 * y), y + 3
+    # Left alone, `auto` would choose the other scale for these.
+    y = level if made == "lognormal" else skewed
+    free = quick(likelihood="auto").fit(x, y)
+    assert (free.likelihood_["y"] == "lognormal") == (made == "gaussian")
+    first = quick(likelihood=made).fit(x, y)
+    write_json(path := tmp_path / "prior.json", first.prior_)
+    second = quick(likelihood="auto", prior_file=path).fit(x, y)
+    assert (second.likelihood_["y"] == "lognormal") == (made == "lognormal")
+    with pytest.raises(InputError, match=f"on the scale of likelihood={made}"):
+        quick(likelihood=other, prior_file=path).fit(x, y)
+
+
+def test_targets_off_a_prior_files_scale_are_refused(tmp_path):
+    x, y = wave(30)
+    write_json(path := tmp_path / "prior.json", quick(likelihood="lognormal").fit(x, y + 3).prior_)
+    with pytest.raises(InputError, match="likelihood=auto without the prior file"):
+        quick(likelihood="auto", prior_file=path).fit(x, y)
+
+
 def test_reordered_columns_are_refused(tmp_path):
     frame = pd.DataFrame(wave(20)[0], columns=["a", "b"])
     model, swapped = quick().fit(frame, frame), frame[["b", "a"]]

@@ -93,5 +93,5 @@ def state_changes(states: Tensor, next_states: Tensor, angles: list[int]) -> Ten
 
 def model_inputs(states: Tensor, actions: Tensor, angles: Tensor) -> Tensor:
     """Points are columns. An angle's sine takes its place, and its cosine follows the actions."""
-    turned = states.index_select(0, angles)
-    return torch.cat([states.index_copy(0, angles, turned.sin()), actions, turned.cos()])
+    turned = states.index_select(-2, angles)
+    return torch.cat([states.index_copy(-2, angles, turned.sin()), actions, turned.cos()], -2)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from proxygp.control.coordinates import model_inputs
 from proxygp.control.experience import Transitions
 from proxygp.model.scaling import ROUNDING, Scaler
 
@@ -46,8 +47,7 @@ class Endings:
     def _points(self, states: Tensor) -> Tensor:
         if not len(self._angles):
             return states
-        angles = states.index_select(-2, self._angles)
-        return torch.cat([states.index_copy(-2, self._angles, angles.sin()), angles.cos()], -2)
+        return model_inputs(states, states[..., :0, :], self._angles)
 
 
 def split_rewards(seen: Transitions) -> tuple[Tensor, float]:

@@ -47,8 +47,9 @@ class Likelihood:
         return y
 
     @classmethod
-    def transforms(cls) -> bool:
-        return cls.latent is not Likelihood.latent
+    def transform(cls) -> str | None:
+        """Names the latent scale, unless that is the target's own."""
+        return None if cls.latent is Likelihood.latent else cls.name
 
     @classmethod
     def weighs(cls) -> bool:

@@ -61,7 +61,7 @@ class Model(Observations):
         self.tuning: Tuning | None = None
         self.posterior = self._new_posterior()
         self.tune_seconds = self.fit_seconds = 0.0  # of the last `learn`
-        self.given_tuning = read_prior_file(settings, inputs, targets)
+        self.given_tuning = read_prior_file(settings, inputs, targets, self._possible_kinds())
 
     def learn(
         self,
@@ -97,10 +97,10 @@ class Model(Observations):
         searches = tunes and "auto" in (self.settings.kernel, self.settings.likelihood)
         self.tune_seconds = self.fit_seconds = 0.0
         with plain_autograd():
-            for step in stages(tuning | fitting, searches):
+            for name, step in stages(tuning | fitting, searches):
                 started = time.perf_counter()
                 step()
-                if step in tuning.values():
+                if name in tuning:
                     self.tune_seconds += time.perf_counter() - started
                 else:
                     self.fit_seconds += time.perf_counter() - started
@@ -182,20 +182,30 @@ class Model(Observations):
         return model
 
     def _allowed_kinds(self) -> dict[str, type[Likelihood]]:
-        return {n: k for n, k in LIKELIHOODS.items() if self.transforms or not k.transforms()}
+        return {n: k for n, k in LIKELIHOODS.items() if self.transforms or not k.transform()}
+
+    def _possible_kinds(self) -> Kinds:
+        wanted = self.settings.likelihood
+        return [kind for name, kind in self._allowed_kinds().items() if wanted in (name, "auto")]
 
     def _kinds(self, target: int, y: Tensor) -> Kinds:
         """The likelihoods that the settings allow for these values of a target."""
-        if self.settings.likelihood == "auto":
+        name, kinds = self.settings.likelihood, self._possible_kinds()
+        remedy = "Use likelihood=auto"
+        if self.given_tuning is not None and self.tuning is None:
+            transform = self.given_tuning.outputs[target].transform
+            kinds = [kind for kind in kinds if kind.transform() == transform]
+            name, remedy = transform or name, "Use likelihood=auto without the prior file"
+        if name == "auto":
             if (y == y[0]).all():
                 return [LIKELIHOODS["gaussian"]]
-            return [kind for kind in self._allowed_kinds().values() if kind.admits(y).all()]
-        kind = LIKELIHOODS[self.settings.likelihood]
+            return [kind for kind in kinds if kind.admits(y).all()]
+        kind = LIKELIHOODS[name]
         if len(refused := y[~kind.admits(y)]):
             raise SettingError(
                 "likelihood",
                 f"={kind.name} needs {kind.needs}, and {self.targets[target]} holds "
-                f"{float(refused[0]):g}. Use likelihood=auto, or leave those rows out.",
+                f"{float(refused[0]):g}. {remedy}, or leave those rows out.",
             )
         return [kind]
 
@@ -236,7 +246,7 @@ class Model(Observations):
         whole = torch.ones_like(self.repeat_correlation)
         means = repeats.averaged(repeats.discounted(rows, self._repeats, whole), self._repeats)
         tuning = choose_priors(settings, means, columns, previous=self.tuning, given=given)
-        self.tuning = replace(tuning, rows=rows.size)
+        self.tuning = tuning = replace(tuning.of_scales(self.likelihoods), rows=rows.size)
         if tuning.kernel != self.posterior.architecture.expression:
             self.posterior = self._new_posterior()
         if settings.prior != "tuned":

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from proxygp.errors import InputError, about
+from proxygp.model.likelihood_choice import Kinds
 from proxygp.model.tuning import Tuning, architecture_for, is_auto, refuse_reordering
 from proxygp.priors.architecture import OUTPUT_BIAS, Architecture
 from proxygp.proxy.gp import Prior
@@ -14,13 +15,22 @@ from proxygp.storage import PathLike, read_json
 
 
 def read_prior_file(
-    settings: Settings, inputs: Sequence[str], targets: Sequence[str]
+    settings: Settings, inputs: Sequence[str], targets: Sequence[str], kinds: Kinds
 ) -> Tuning | None:
-    """What `settings.prior_file` holds, if there is one. It must fit a model of these columns."""
+    """What `settings.prior_file` holds, if any. It must fit these columns, and one of `kinds`."""
     if settings.prior_file is None:
         return None
     with about("prior_file"):
-        return _read(settings.prior_file, settings, inputs, targets)
+        tuning = _read(settings.prior_file, settings, inputs, targets)
+        for output in tuning.outputs:
+            if output.transform not in [kind.transform() for kind in kinds]:
+                made = output.transform or "gaussian"
+                raise InputError(
+                    f"The prior file {settings.prior_file} does not fit: it describes "
+                    f"{output.name} on the scale of likelihood={made}. "
+                    "Use that likelihood, or no prior file."
+                )
+        return tuning
 
 
 def inputs_in_prior_file(path: PathLike | None) -> list[str] | None:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from proxygp.errors import InputError, SettingError, about
+from proxygp.likelihoods import Likelihood
 from proxygp.posteriors import POSTERIORS
 from proxygp.priors.architecture import Architecture
 from proxygp.priors.registry import AUTO
@@ -25,6 +26,7 @@ class OutputPrior:
     prior: Prior  # with periods in the data's own units
     evidence_before: float | None
     evidence_after: float | None
+    transform: str | None = None  # the likelihood whose latent scale the prior describes
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ class Tuning:
     def priors(self, architecture: Architecture, input_scale: Tensor) -> list[Prior]:
         """With periods in the units of the scaled inputs."""
         return [rescale_periods(architecture, o.prior, 1 / input_scale) for o in self.outputs]
+
+    def of_scales(self, likelihoods: Sequence[Likelihood]) -> "Tuning":
+        pairs = zip(self.outputs, likelihoods, strict=True)
+        outputs = tuple(replace(output, transform=own.transform()) for output, own in pairs)
+        return replace(self, outputs=outputs)
 
     def report(self) -> dict[str, Any]:
         return {
@@ -125,6 +132,7 @@ def _entry(output: OutputPrior) -> dict[str, Any]:
     values = {key: value.tolist() for key, value in output.prior.values.items()}
     return {
         "name": output.name,
+        **({"transform": output.transform} if output.transform else {}),
         "hyperparameters": {key: v[0] if len(v) == 1 else v for key, v in values.items()},
         "noise_variance": output.prior.noise,
         "log_marginal_likelihood_before": output.evidence_before,
@@ -139,7 +147,8 @@ def _output(entry: dict[str, Any]) -> OutputPrior:
     }
     before, after = (entry.get(f"log_marginal_likelihood_{when}") for when in ("before", "after"))
     name = entry.get("learned_as", entry["name"])
-    return OutputPrior(name, Prior(values, float(entry["noise_variance"])), before, after)
+    prior = Prior(values, float(entry["noise_variance"]))
+    return OutputPrior(name, prior, before, after, entry.get("transform"))
 
 
 def refuse_reordering(what: str, known: Sequence[str], given: Sequence[str]) -> None:
