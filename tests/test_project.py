@@ -1,4 +1,6 @@
 import ast
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -85,6 +87,10 @@ def test_the_manual_gives_each_default(name):
     )
     given = row.split("|")[2].split(",")[0].strip(" `")
     assert yaml.safe_load(given) == getattr(Settings, name)
+
+
+def test_the_public_names_load_without_a_warning():
+    subprocess.run([sys.executable, "-W", "error", "-c", "from proxygp import *"], check=True)
 
 
 def test_every_package_is_installed():

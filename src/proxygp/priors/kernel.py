@@ -1,13 +1,18 @@
 """An architecture's covariance as a GPyTorch kernel."""
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import gpytorch
 import torch
 from torch import Tensor
 
 from proxygp.errors import InputError
+
+with warnings.catch_warnings():
+    # GPyTorch's linear algebra calls it as it loads, which no user can change.
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+    import gpytorch
 
 if TYPE_CHECKING:
     from proxygp.priors.architecture import Architecture, Values
