@@ -8,9 +8,10 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image, ImageSequence
 
 MODULE = """
-import gymnasium, numpy as np, torch
+import os, gymnasium, numpy as np, torch
 
 class Drift(gymnasium.Env):
     def __init__(self, nan_at=None, unbounded=False, ends_at=None):
@@ -43,12 +44,26 @@ class Nested(Drift):
         state, *rest = super().step(np.array([action == 2, 0]))
         return {"at": state}, *rest
 
+class Drawn(Drift):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
+
+    def __init__(self, fault=None, render_mode=None):
+        super().__init__()
+        self.fault, self.render_mode = fault, render_mode
+
+    def render(self):
+        print("drawing")
+        if self.fault == "aborts": os._exit(134)
+        if self.fault == "raises": raise OSError("no display")
+        return np.full((4, 4, 3), 100 + round(10 * self.state[0]), "u1")
+
 class Corner:
     def __init__(self, horizon, side=1): self.plan = torch.full((horizon, 2, 1), float(side))
     def policy(self, actions, generator): return lambda returns: self.plan[0, :, 0]
 
 gymnasium.register("Drift-v0", Drift)
 gymnasium.register("Nested-v0", Nested)
+gymnasium.register("Drawn-v0", Drawn)
 
 def reward(state, action, next_state): return next_state[..., 0] - next_state[..., 1]
 def doubled(state, action, next_state): return 2 * reward(state, action, next_state)
@@ -70,7 +85,7 @@ def train(proxygp):
 
     yield run
     sys.modules.pop("drift", None)
-    for name in ("Drift-v0", "Nested-v0"):
+    for name in ("Drift-v0", "Nested-v0", "Drawn-v0"):
         gymnasium.registry.pop(name, None)
 
 
@@ -145,9 +160,28 @@ def test_a_disagreeing_reward_warns_unless_declared(train, capsys, shaped):
     assert ("env.reward disagrees" in capsys.readouterr().err) != shaped
 
 
-def test_an_environment_that_cannot_render_costs_only_the_animation(train, capsys):
-    run = train("animation=true", "episodes=1")
-    assert "No episode.gif" in capsys.readouterr().err
+def test_the_animation_shows_the_states_of_the_last_episode(train):
+    run = train("env.id=drift:Drawn-v0", "animation=true", "episodes=1")
+    with Image.open(run / "episode.gif") as gif:
+        shown = [frame.convert("L").getpixel((0, 0)) for frame in ImageSequence.Iterator(gif)]
+    states = 100 + (10 * pd.read_csv(run / "transitions.csv").state_0).round()
+    assert shown == states[states.diff() != 0].tolist()  # a GIF merges equal frames
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ([], "not among its render_modes"),
+        (["env.id=drift:Drawn-v0", "+env.kwargs.fault=raises"], "OSError: no display"),
+        (["env.id=drift:Drawn-v0", "+env.kwargs.fault=aborts"], "crashed with status 134"),
+    ],
+)
+def test_an_environment_that_cannot_render_costs_only_the_animation(
+    train, capsys, overrides, cause
+):
+    run = train("animation=true", "episodes=1", *overrides)
+    printed = capsys.readouterr().err
+    assert "No episode.gif" in printed and cause in printed
     assert json.loads((run / "run.json").read_text())["status"] == "finished"
 
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from proxygp import Agent
+from proxygp.control.environments import make_env
 from proxygp.control.settings import Schedule
-from proxygp.control.task import make_env
 from proxygp.control.trainer import Trainer
 from proxygp.estimators.metrics import score
 from proxygp.model.model import Model

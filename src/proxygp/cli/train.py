@@ -18,8 +18,8 @@ from proxygp.cli.schemas.control import TrainConfig, typed
 from proxygp.cli.stopping import resume_advice
 from proxygp.cli.tracking import tracker_for
 from proxygp.control.agent import Agent
+from proxygp.control.environments import make_env
 from proxygp.control.settings import LearningSettings
-from proxygp.control.task import make_env
 from proxygp.control.trainer import Trainer
 from proxygp.errors import InputError
 from proxygp.reporting import training_files

@@ -7,15 +7,13 @@ from copy import deepcopy
 from itertools import count
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 import torch
 
 from proxygp.control.agent import Agent, read_reward
+from proxygp.control.environments import Env, start
 from proxygp.errors import InputError, RunError
-from proxygp.runtime import stream, stream_seed
-
-Env = gymnasium.Env[Any, Any]
+from proxygp.runtime import stream
 
 
 class Step(NamedTuple):
@@ -25,15 +23,6 @@ class Step(NamedTuple):
     next_observation: Any
     terminated: bool
     last: bool
-
-
-def start(env: Env, seed: int, number: int, purpose: str = "") -> Any:
-    """Put `env` at the start of an episode, and return the observation."""
-    # Some environments draw from the global generators instead of their own.
-    shared_seed = stream_seed(seed, f"{purpose}global", number)
-    for seed_global in (random.seed, np.random.seed, torch.manual_seed):
-        seed_global(shared_seed)
-    return env.reset(seed=stream_seed(seed, f"{purpose}start", number))[0]
 
 
 def steps(

@@ -7,12 +7,11 @@ import gymnasium
 import torch
 from torch import Tensor
 
-import proxygp.control.cartpole  # noqa: F401  (registers the environment)
 from proxygp import checks
 from proxygp.control.actions import Actions
 from proxygp.control.functions import Function, imported, try_function
 from proxygp.control.observations import Observations
-from proxygp.control.settings import LEARNED, TaskSettings
+from proxygp.control.settings import LEARNED
 from proxygp.errors import InputError
 
 Given = Function | str | None
@@ -93,20 +92,6 @@ class Task:
         ):
             if function is not None:
                 try_function(key, function, arguments, shape)
-
-
-def make_env(settings: TaskSettings, **options: Any) -> gymnasium.Env[Any, Any]:
-    if settings.max_steps is not None:
-        checks.whole_number("env.max_steps", settings.max_steps)
-    try:
-        env = gymnasium.make(settings.id, settings.max_steps, **settings.kwargs | options)
-    except Exception as error:  # the environment's own code can raise anything
-        raise InputError(
-            f"env.id={settings.id} could not be made: {type(error).__name__}: {error}"
-        ) from error
-    if env.spec is None or env.spec.max_episode_steps is None:
-        raise InputError(f"env.id={settings.id} has no episode length. Set env.max_steps.")
-    return env
 
 
 def _function(key: str, given: Given) -> Function | None:

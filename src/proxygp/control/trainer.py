@@ -8,9 +8,9 @@ import torch
 
 from proxygp.control.agent import Agent
 from proxygp.control.agreement import compare_with_environment
-from proxygp.control.episodes import Env, evaluate, start, steps
+from proxygp.control.environments import Env, make_env, start
+from proxygp.control.episodes import evaluate, steps
 from proxygp.control.settings import Schedule, TaskSettings
-from proxygp.control.task import make_env
 
 
 @dataclass
