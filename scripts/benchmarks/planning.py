@@ -22,6 +22,7 @@ START = torch.tensor([0, 0, torch.pi, 0])
 def trained_agent(**settings: Any) -> Agent:
     """With the thesis's model and planner, after 600 transitions."""
     thesis: dict[str, Any] = {"prior": "default", "standardize": False, "retune": False}
+    thesis |= {"width": 50, "members": 5}
     thesis |= {"explore": 0, "calibrate_online": False, "paths": 1, "random_episodes": 1}
     agent = Agent(
         gymnasium.make("proxygp/CartpoleSwingUp-v0"),
