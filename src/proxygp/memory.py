@@ -1,5 +1,6 @@
 """Refuses work that cannot fit in memory, before it starts."""
 
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,4 +28,9 @@ def memory_of(device: torch.device | None) -> int:
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # absent, or "max"
             limits.append(int(Path(path).read_text()))
+    if sys.platform != "win32":
+        import resource
+
+        own = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS))
+        limits += [limit for limit in own if limit != resource.RLIM_INFINITY]
     return min(limits)

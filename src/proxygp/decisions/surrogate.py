@@ -9,7 +9,7 @@ import torch
 
 from proxygp.decisions.space import Array
 from proxygp.decisions.warping import choose_warp
-from proxygp.model.model import Model
+from proxygp.model.table_model import TableModel
 from proxygp.priors.architecture import Architecture
 from proxygp.settings import Settings
 
@@ -49,7 +49,7 @@ class Surrogate:
         # From too smooth a start, tuning would take a narrow peak for noise.
         start = min(stretch**2 / (x.var(0).sum() or 1), 1e6)
         settings = replace(SETTINGS, kernel=_KERNEL.format(start), seed=seed)
-        self._model = Model(settings, [*map(str, range(inputs))], ["y"])
+        self._model = TableModel(settings, [*map(str, range(inputs))], ["y"])
         warped = self._warp.apply(y)
         self._centre, self._scale = warped.max() if wary else warped.mean(), warped.std()
         self._model.learn(torch.from_numpy(x), torch.from_numpy(self.scaled(y))[:, None])
@@ -72,7 +72,7 @@ class Surrogate:
 
     def copy(self) -> "Surrogate":
         twin = copy.copy(self)
-        twin._model = Model.from_state(self._model.state(), "cpu")
+        twin._model = TableModel.from_state(self._model.state(), "cpu")
         return twin
 
     def assume(self, x: Array, scaled: Array) -> None:

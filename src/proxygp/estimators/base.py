@@ -15,8 +15,8 @@ from torch import Tensor
 from proxygp.errors import InputError
 from proxygp.estimators import arrays
 from proxygp.estimators.gaps import Gaps, MomentsAt
-from proxygp.model.model import Model
 from proxygp.model.prior_file import inputs_in_prior_file
+from proxygp.model.table_model import TableModel
 from proxygp.priors.architecture import Architecture
 from proxygp.rows import Moments
 from proxygp.runtime import resolve_device, standard_defaults
@@ -41,7 +41,7 @@ class Estimator(BaseEstimator, Settings):
     """Its parameters are the fields of `Settings`. A subclass says what its targets are."""
 
     kind: ClassVar[str]  # of its files
-    model_: Model
+    model_: TableModel
     # How a frame's columns became numbers, or a file's under `proxygp fit`.
     columns_: dict[str, Any] | None
     _gaps: Gaps
@@ -79,7 +79,7 @@ class Estimator(BaseEstimator, Settings):
 
     def check_settings(self, inputs: list[str]) -> None:
         """Refuse, before any work, settings that do not suit these inputs."""
-        Model(replace(self._settings(), prior_file=None), inputs, ["y"])
+        TableModel(replace(self._settings(), prior_file=None), inputs, ["y"])
         inputs_in_prior_file(self.prior_file)
 
     @property
@@ -129,7 +129,7 @@ class Estimator(BaseEstimator, Settings):
     @standard_defaults()
     def from_state(cls, state: dict[str, Any], device: str = "auto") -> Self:
         try:
-            model = Model.from_state(state["model"], device)
+            model = TableModel.from_state(state["model"], device)
             estimator = cls(**asdict(model.settings))
             estimator.model_ = model
             estimator._restore(state)
@@ -150,7 +150,7 @@ class Estimator(BaseEstimator, Settings):
                 resolve_device(device)
             except InputError:
                 device, state = "cpu", state | {"device": "cpu"}
-            state = state | {"model_": Model.from_state(state["model_"], device)}
+            state = state | {"model_": TableModel.from_state(state["model_"], device)}
         super().__setstate__(state)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -188,7 +188,7 @@ class Estimator(BaseEstimator, Settings):
             self._gaps = self._gaps.as_named(features, known)
         inputs = self._gaps.names(features)
         targets, names = self._first_targets(rows.y, rows.values)
-        self.model_ = Model(self._settings(), inputs, names)
+        self.model_ = TableModel(self._settings(), inputs, names)
         if rows.weights is not None and not self._noise_is_given():
             self._weight_unit = float(rows.weights.mean())  # so intervals are an average row's
         self._learn(rows, targets)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from proxygp.model.model import Model
 from proxygp.model.scaling import ROUNDING
+from proxygp.model.table_model import TableModel
 from proxygp.rows import Moments, sample_rows
 from proxygp.runtime import stream
 from proxygp.settings import Settings
@@ -93,7 +94,7 @@ class Gaps:
         rows = (counts <= counts.kthvalue(enough).values).nonzero()[:, 0]
         rows = rows[sample_rows(len(rows), most, seed)]
         settings = Settings(seed=seed, posterior="gp", device="cpu", calibrate=False)
-        pilot = Model(settings, *([str(i) for i in range(part.shape[1])] for part in (x, y)))
+        pilot = TableModel(settings, *([str(i) for i in range(part.shape[1])] for part in (x, y)))
         pilot.learn(plain.filled(x[rows], x), y[rows])
         return plain.extra_noise(pilot, x, x)
 

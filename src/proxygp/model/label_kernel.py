@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 
 from proxygp.likelihoods.labels import SoftmaxLink
-from proxygp.model.model import Model
+from proxygp.model.table_model import TableModel
 from proxygp.posteriors.folds import assign_folds
 from proxygp.rows import Moments, Rows, sample_rows
 from proxygp.settings import Settings
@@ -32,7 +32,7 @@ def label_kernel(
     def loss(kernel: str) -> float:
         trial, parts = replace(settings, kernel=kernel, posterior="gp", prior_file=None), []
         for seen, held in (halves[::-1], halves):
-            model = Model(trial, inputs, targets)
+            model = TableModel(trial, inputs, targets)
             model.learn(seen.x, seen.y, weights=seen.weights[:, 0])
             parts.append(model.moments(held.x))
         moments = Moments(*map(torch.cat, zip(*parts, strict=True)))

@@ -1,9 +1,10 @@
 """Scale the rows, choose the likelihood and the prior, condition the posterior, and calibrate."""
 
+import copy
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -12,30 +13,27 @@ from proxygp import checks
 from proxygp.errors import InputError, SettingError
 from proxygp.likelihoods import LIKELIHOODS, Likelihood
 from proxygp.likelihoods.base import Distribution
-from proxygp.model import repeats, small_samples
-from proxygp.model.likelihood_choice import Kinds, Twin, best_likelihood, choose_likelihood, reweigh
+from proxygp.model import repeats
+from proxygp.model.calibration import calibrated
+from proxygp.model.likelihood_choice import Kinds, Twin, choose_likelihood, reweigh
 from proxygp.model.observations import Observations
 from proxygp.model.prior_choice import Columns, choose_priors
 from proxygp.model.prior_file import read_prior_file
 from proxygp.model.scaling import Scaler
 from proxygp.model.tuning import Tuning, architecture_for, rescale_periods
 from proxygp.posteriors import POSTERIORS, Paths, Posterior
-from proxygp.posteriors.folds import calibration_folds
 from proxygp.progress import stages
 from proxygp.proxy.gp import Prior
-from proxygp.rows import Moments
+from proxygp.rows import Moments, Rows
 from proxygp.runtime import plain_autograd, standard_defaults
 from proxygp.settings import Settings, checked, refuse_changes
 
 _RETUNE_GROWTH = 1.25
-_STORED = (
-    *("x", "y", "weights", "groups", "trust", "repeat_correlation", "reading_noise"),
-    *("optimism", "transforms"),
-)
+_STORED = ("x", "y", "weights", "groups", "trust", "transforms")
 
 
 class Model(Observations):
-    """Estimators, agents and optimisers all learn through this. Arrays are float64, on the CPU.
+    """Agents learn through this, and tables through a subclass. Arrays are float64, on the CPU.
 
     Moments are on each target's latent scale: its own units, unless its likelihood transforms them.
     """
@@ -57,7 +55,6 @@ class Model(Observations):
         self.transforms = transforms
         checks.one_of("posterior", settings.posterior, POSTERIORS)
         checks.one_of("likelihood", settings.likelihood, [*self._allowed_kinds(), "auto"])
-        self.optimism = self.y.new_ones(len(targets))
         self.tuning: Tuning | None = None
         self.posterior = self._new_posterior()
         self.tune_seconds = self.fit_seconds = 0.0  # of the last `learn`
@@ -77,6 +74,7 @@ class Model(Observations):
 
         The first call chooses the likelihood and the prior. Later ones do so if `retune` or, by
         default, the settings say so. `rescale` fits the scaling again, and keeps the prior.
+        Rows far off the present scale, as when a constant output first moves, start it afresh.
         """
         kinds = [self._kinds(i, values) for i, values in enumerate(torch.cat([self.y, y]).mT)]
         self._append(x, y, weights, groups)
@@ -84,12 +82,17 @@ class Model(Observations):
             retune = self.settings.retune and len(self.x) >= _RETUNE_GROWTH * self.tuning.rows
         # New targets, such as a first negative one, can rule out what `auto` chose.
         ruled_out = any(type(own) not in k for own, k in zip(self.likelihoods, kinds, strict=False))
-        tunes = self.tuning is None or bool(retune) or ruled_out or rescale
-        given = self.given_tuning if self.tuning is None else self.tuning if rescale else None
+        previous, given = self.tuning, self.tuning if rescale else None
+        if previous is None:
+            given = self.given_tuning
+        elif self._outgrew(previous.rows, any(kind.weighs() for own in kinds for kind in own)):
+            # A prior and weights that suited the old scale are no place to start from.
+            previous, given = None, previous if self.settings.prior_file and not retune else given
+        tunes = previous is None or bool(retune) or ruled_out or rescale
         tuning: dict[str, Callable[[], None]] = {}
         if tunes:
             tuning["Choosing the likelihood"] = lambda: self._choose_likelihoods(kinds)
-            tuning["Tuning the prior"] = lambda: self._tune(given)
+            tuning["Tuning the prior"] = lambda: self._tune(given, previous)
         fitting = {
             "Weighing the rows": self._reweigh,
             "Conditioning": lambda: self._condition(kinds),
@@ -145,10 +148,16 @@ class Model(Observations):
         assert self.tuning is not None
         return self.tuning.priors(self.posterior.architecture, self.x_scaler.scale)
 
+    def copy(self) -> Self:
+        """One that can learn while this one stays as it is. They share their arrays."""
+        twin = copy.copy(self)
+        twin.posterior = self.posterior.copy()
+        return twin
+
     def change_settings(self, settings: Settings) -> None:
         refuse_changes(self.settings, settings := checked(settings))
         self.settings = settings
-        self.posterior.settings = self._posterior_settings()
+        self.posterior.settings = self._working_settings()
 
     def state(self) -> dict[str, Any]:
         """Everything that a model with rows knows, as tensors and plain data."""
@@ -165,7 +174,7 @@ class Model(Observations):
 
     @classmethod
     @standard_defaults()
-    def from_state(cls, state: dict[str, Any], device: str = "auto") -> "Model":
+    def from_state(cls, state: dict[str, Any], device: str = "auto") -> Self:
         tuning = Tuning.from_report(state["tuning"])
         settings = Settings(**state["settings"] | {"device": device})
         # The prior file has done its work, and need not exist any more.
@@ -174,12 +183,18 @@ class Model(Observations):
         model.settings, model.tuning = checked(settings), tuning
         for name in _STORED:
             setattr(model, name, state[name])
-        model._repeats = repeats.settings_of(model.x)
+        model._restore_repeats(state)
         model.x_scaler, model.y_scaler = Scaler(*state["x_scaler"]), Scaler(*state["y_scaler"])
         model.likelihoods = [Likelihood.from_state(own) for own in state["likelihoods"]]
         model.posterior = model._new_posterior()
         model.posterior.restore(state["posterior"], model.scaled_rows(), model.priors())
         return model
+
+    def _restore_repeats(self, state: dict[str, Any]) -> None:
+        """Agents of format 2 discounted repeated rows, and go on trusting them that much."""
+        if (correlation := state.get("repeat_correlation")) is not None:
+            rows = Rows.of(self.x, self.y, self.trust)
+            self.trust = repeats.discounted(rows, repeats.settings_of(self.x), correlation).weights
 
     def _allowed_kinds(self) -> dict[str, type[Likelihood]]:
         return {n: k for n, k in LIKELIHOODS.items() if self.transforms or not k.transform()}
@@ -209,19 +224,19 @@ class Model(Observations):
             )
         return [kind]
 
-    def _posterior_settings(self) -> Settings:
+    def _working_settings(self) -> Settings:
         tuned = POSTERIORS[self.settings.posterior].uses_tuned_prior
         return self.settings if tuned else replace(self.settings, prior="default")
 
     def _new_posterior(self) -> Posterior:
-        settings = self._posterior_settings()
+        settings = self._working_settings()
         architecture = architecture_for(settings, len(self.inputs), self.tuning)
         return POSTERIORS[settings.posterior](settings, architecture, len(self.targets))
 
     def _choose_likelihoods(self, kinds: Sequence[Kinds]) -> None:
         settings = self.settings
         self.x_scaler = Scaler.fit(self.x, settings.standardize)
-        rows, scale = self._given_rows(), self.x_scaler.scale
+        rows, scale = self.given_rows(), self.x_scaler.scale
         choices = [
             choose_likelihood(own, rows.output(i), settings, Columns(self.inputs, [name], scale))
             for i, (name, own) in enumerate(zip(self.targets, kinds, strict=True))
@@ -234,49 +249,40 @@ class Model(Observations):
     def _reweigh(self) -> None:
         if not any(likelihood.weighs() for likelihood in self.likelihoods):
             return
-        rows, trusts = self._given_rows(), []
+        rows, trusts = self.given_rows(), []
         for i, (own, prior) in enumerate(zip(self.likelihoods, self.priors(), strict=True)):
             twin = Twin(self.posterior.architecture, prior, self.y_scaler.column(i))
             trusts.append(reweigh(own, rows.output(i), self.trust[:, i], twin, self.settings))
         self.trust = torch.stack(trusts, 1)
 
-    def _tune(self, given: Tuning | None) -> None:
-        settings, rows = self._posterior_settings(), self._independent_rows()
-        columns = Columns(self.inputs, self.targets, self.x_scaler.scale)
-        whole = torch.ones_like(self.repeat_correlation)
-        means = repeats.averaged(repeats.discounted(rows, self._repeats, whole), self._repeats)
-        tuning = choose_priors(settings, means, columns, previous=self.tuning, given=given)
-        self.tuning = tuning = replace(tuning.of_scales(self.likelihoods), rows=rows.size)
-        if tuning.kernel != self.posterior.architecture.expression:
+    def _columns(self) -> Columns:
+        return Columns(self.inputs, self.targets, self.x_scaler.scale)
+
+    def _tuning_rows(self) -> Rows:
+        return self.scaled_rows()
+
+    def _tune(self, given: Tuning | None, previous: Tuning | None) -> None:
+        settings, rows, columns = self._working_settings(), self._tuning_rows(), self._columns()
+        tuning = choose_priors(settings, rows, columns, previous=previous, given=given)
+        restarts = previous is not self.tuning
+        self.tuning = tuning = replace(tuning.of_scales(self.likelihoods), rows=len(self.x))
+        if restarts or tuning.kernel != self.posterior.architecture.expression:
             self.posterior = self._new_posterior()
-        if settings.prior != "tuned":
+        if settings.prior != "tuned" or given is not None:
             return
-        if given is not None:
-            self._correlate_repeats(self.priors())
-            return
-        if settings.calibrate:
-            self.optimism = small_samples.optimism(means, tuning, settings, columns)
-        priors = self.priors()
-        if self._repeats is not None:
-            of_means = rows.y.new_tensor([prior.noise for prior in priors])
-            noise = repeats.whole_noise(rows, self._repeats, of_means)
-            priors = [Prior(p.values, n) for p, n in zip(priors, noise.tolist(), strict=True)]
-        self._correlate_repeats(priors)
-        refined = self.posterior.refine(repeats.averaged(self.scaled_rows(), self._repeats), priors)
+        refined, used_all = self._refined(rows, self.priors())
         architecture = self.posterior.architecture
         outputs = tuple(
             replace(old, prior=rescale_periods(architecture, new, columns.input_scale))
             for old, new in zip(tuning.outputs, refined, strict=True)
         )
-        tuning_rows = tuning.tuning_rows if refined is priors else means.size
-        self.tuning = replace(self.tuning, outputs=outputs, tuning_rows=tuning_rows)
+        tuning_rows = rows.size if used_all else tuning.tuning_rows
+        self.tuning = replace(tuning, outputs=outputs, tuning_rows=tuning_rows)
 
-    def _correlate_repeats(self, priors: Sequence[Prior]) -> None:
-        """Whatever noise the readings of one setting do not show, they have in common."""
-        if self._repeats is not None:
-            within = repeats.reading_noise(self._independent_rows(), self._repeats)
-            noise = within.new_tensor([prior.noise for prior in priors])
-            self.repeat_correlation = (1 - within / noise).clamp_min(0)
+    def _refined(self, rows: Rows, priors: Sequence[Prior]) -> tuple[Sequence[Prior], bool]:
+        """The posterior's own priors, and whether it tuned them further on all `rows`."""
+        refined = self.posterior.refine(rows, priors)
+        return refined, refined is not priors
 
     def _condition(self, kinds: Sequence[Kinds]) -> None:
         before = [likelihood.weighs() for likelihood in self.likelihoods]
@@ -288,22 +294,12 @@ class Model(Observations):
             self._condition_once(kinds)
 
     def _condition_once(self, kinds: Sequence[Kinds]) -> None:
-        assert self.tuning is not None
         rows, priors = self.scaled_rows(), self.priors()
         self.posterior.condition(rows, priors)
-        folds = calibration_folds(rows, self.settings) if self.settings.calibrate else None
-        if folds is None:
-            self.likelihoods = [own.uncalibrated() for own in self.likelihoods]
-            self.reading_noise = None
-            return
-        self._measure_readings(self.settings.noise_floor)
-        held = self._given_rows().take(folds >= 0)
-        moments = self.y_scaler.undo_moments(self.posterior.held_out(rows, priors, folds))
-        moments = moments._replace(noise=moments.noise / held.weights)
-        # Rows that tuning never saw are not flattered by it.
-        doubt = 1 + (self.optimism - 1) * self.tuning.rows / rows.size
-        doubt *= small_samples.estimation_factor(len(held.groups.unique()), len(self.inputs))
-        for i, own in enumerate(self.likelihoods):
-            alike = [kind for kind in kinds[i] if kind.latent is own.latent]
-            best = best_likelihood(alike, held.x, held.y[:, i], moments.output(i))
-            self.likelihoods[i] = best.widened(float(doubt[i]))
+        fitted = self._calibrated(rows, priors, kinds)
+        self.likelihoods = fitted or [own.uncalibrated() for own in self.likelihoods]
+
+    def _calibrated(
+        self, rows: Rows, priors: Sequence[Prior], kinds: Sequence[Kinds]
+    ) -> list[Likelihood] | None:
+        return calibrated(self, rows, priors, kinds, self.y.new_ones(len(self.targets)))

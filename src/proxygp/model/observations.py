@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from proxygp.likelihoods import Likelihood
-from proxygp.model import repeats
-from proxygp.model.scaling import Scaler
+from proxygp.model.scaling import Scaler, outgrown
 from proxygp.rows import Rows
 
 
@@ -22,9 +21,6 @@ class Observations:
         self.weights: Tensor | None = None  # the caller's, [rows]
         self.groups: Tensor | None = None
         self.trust = torch.ones_like(self.y)  # the likelihoods' weights
-        self.repeat_correlation = self.y.new_zeros(len(targets))
-        self.reading_noise: Tensor | None = None  # latent, [targets]
-        self._repeats: Tensor | None = None
 
     def latent_y(self) -> Tensor:
         columns = zip(self.likelihoods, self.y.mT, strict=True)
@@ -32,23 +28,13 @@ class Observations:
 
     def scaled_rows(self) -> Rows:
         """All rows so far, as the posterior sees them."""
-        return repeats.discounted(self._independent_rows(), self._repeats, self.repeat_correlation)
+        rows = self._latent_rows()
+        y = self.y_scaler.apply(rows.y) * self.y_scaler.varies(rows.y)
+        return rows._replace(x=self.x_scaler.apply(rows.x), y=y)
 
-    def known_settings(self, x: Tensor) -> repeats.Known | None:
-        if self._repeats is None:
-            return None
-        return repeats.Known(x, self._latent_rows(), self._repeats, self.repeat_correlation)
-
-    def _measure_readings(self, floor: float) -> None:
-        """Only where repeats are the design: a few stray copies say nothing of readings."""
-        self.reading_noise = None
-        if self._repeats is not None and self._repeats.bincount().median() > 1:
-            noise = repeats.reading_noise(self._latent_rows(), self._repeats)
-            self.reading_noise = noise.maximum(floor * self.y_scaler.scale.square())
-
-    def _latent_rows(self) -> Rows:
-        rows = self._raw_rows()
-        return rows._replace(y=self.latent_y(), weights=rows.weights * self.trust)
+    def given_rows(self) -> Rows:
+        """With scaled inputs, and targets and weights as the caller gave them."""
+        return self._raw_rows()._replace(x=self.x_scaler.apply(self.x))
 
     def _append(self, x: Tensor, y: Tensor, weights: Tensor | None, groups: Tensor | None) -> None:
         known, added = len(self.x), len(x)
@@ -61,17 +47,18 @@ class Observations:
             self.groups = torch.cat([old, alone[known:] if groups is None else groups])
         self.x, self.y = torch.cat([self.x, x]), torch.cat([self.y, y])
         self.trust = torch.cat([self.trust, torch.ones_like(y)])
-        self._repeats = repeats.settings_of(self.x)
+
+    def _outgrew(self, scaled: int, may_be_outliers: bool) -> bool:
+        """Whether later rows are far off the scale of the first `scaled`."""
+        x, y = self.x, self.latent_y()
+        moved = outgrown(y[:scaled], y[scaled:], targets=True)
+        if may_be_outliers:  # which a likelihood will distrust, if it has a scale to judge them by
+            moved &= ~Scaler.fit(y[:scaled], True).varies(y[:scaled])
+        return bool(moved.any() or outgrown(x[:scaled], x[scaled:]).any())
 
     def _raw_rows(self) -> Rows:
-        groups = self._repeats if self.groups is None else self.groups
-        return Rows.of(self.x, self.y, self.weights, groups)
+        return Rows.of(self.x, self.y, self.weights, self.groups)
 
-    def _given_rows(self) -> Rows:
-        """With scaled inputs, and targets and weights as the caller gave them."""
-        return self._raw_rows()._replace(x=self.x_scaler.apply(self.x))
-
-    def _independent_rows(self) -> Rows:
-        rows = self._latent_rows()
-        y = self.y_scaler.apply(rows.y) * self.y_scaler.varies(rows.y)
-        return rows._replace(x=self.x_scaler.apply(rows.x), y=y)
+    def _latent_rows(self) -> Rows:
+        rows = self._raw_rows()
+        return rows._replace(y=self.latent_y(), weights=rows.weights * self.trust)

@@ -8,6 +8,7 @@ from torch import Tensor
 from proxygp.rows import Moments
 
 ROUNDING = 1e-13  # of a column's size: with no more spread than this, it is constant
+_FAR_OFF = 50  # standard deviations
 
 
 class Scaler(NamedTuple):
@@ -48,3 +49,12 @@ class Scaler(NamedTuple):
     def undo_moments(self, moments: Moments) -> Moments:
         square = self.scale.square()
         return Moments(self.undo(moments.mean), moments.variance * square, moments.noise * square)
+
+
+def outgrown(old: Tensor, new: Tensor, *, targets: bool = False) -> Tensor:
+    """For each column, whether `new` has a value that the scale of `old` cannot serve."""
+    scaler = Scaler.fit(old, True, targets=targets)
+    far = (scaler.apply(new).abs() > _FAR_OFF).any(0)
+    if targets and len(new):  # a constant one's scale is a guess, and its prior knows no change
+        far |= scaler.varies(new) & ~scaler.varies(old)
+    return far

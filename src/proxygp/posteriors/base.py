@@ -1,8 +1,9 @@
 """What a posterior provides. Everything here is in the scaled units that the prior is in."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -50,6 +51,10 @@ class Posterior(ABC):
         self.settings, self.architecture, self.outputs = settings, architecture, outputs
         self.device = resolve_device(settings.device)
         self.steps = 0  # that the last conditioning took, where it iterates
+
+    def copy(self) -> Self:
+        """Conditioning the copy leaves this one as it is, since no array is changed in place."""
+        return copy.copy(self)
 
     def refine(self, rows: Rows, priors: Sequence[Prior]) -> Sequence[Prior]:
         """Tune further on all rows, where it can. `priors` were tuned on a subset."""

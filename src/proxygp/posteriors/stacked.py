@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -38,6 +38,11 @@ class Stacked(Posterior):
         self._blend = _even_blend(outputs)
         self._gp_priors: Sequence[Prior] = ()
         self._last_held_out: tuple[Rows, Tensor, Moments] | None = None
+
+    def copy(self) -> Self:
+        twin = super().copy()
+        twin.parts = [part.copy() for part in self.parts]
+        return twin
 
     def refine(self, rows: Rows, priors: Sequence[Prior]) -> Sequence[Prior]:
         """The GP alone takes the short scales that all rows reveal: networks cannot carry them."""

@@ -52,13 +52,16 @@ def evidence_with_slopes(
     return nats, (moves * row - traces).sum(-1) / 2, moves @ inverse @ moves.mT / 2
 
 
-def require_memory_to_tune(architecture: Architecture, x: Tensor) -> None:
-    """For inputs `[rows, inputs]`."""
+def require_memory_to_tune(architecture: Architecture, x: Tensor, outputs: int = 1) -> None:
+    """For inputs `[rows, inputs]`, and this many `outputs` that share their hyperparameters."""
     matrices = _MATRICES + _MATRICES_PER_UNIT * len(architecture.atoms) + len(architecture.terms)
     parameters = sum(len(setting.value) for setting in architecture.settings.values())
+    joint = parameters + (outputs - 1) * (len(architecture.terms) + 2)
+    curvatures = (outputs - 1) * parameters**2 + 8 * joint**2
+    together = f" for {outputs:,} outputs at once" if outputs > 1 else ""
     require_memory(
-        8 * (matrices * len(x) ** 2 + 8 * parameters * (parameters + len(x))),
-        f"Tuning {parameters:,} hyperparameters on {len(x):,} rows",
+        8 * (matrices * len(x) ** 2 + curvatures + 8 * parameters * len(x)),
+        f"Tuning {parameters:,} hyperparameters on {len(x):,} rows{together}",
         "Lower tune_rows (prior.rows), use fewer units, or turn ard off.",
         x.device,
     )

@@ -34,12 +34,18 @@ _MOST_STARTS = 24
 _WIDE_INPUTS, _IDLE_SHARE = 30, 0.01
 NATS_TOLERANCE = 0.01
 _BATCH_PAIRS = 2**17
+_BATCH_CURVATURES = 2**21  # entries, of all the descents that are under way at once
 
 
 class Tuned(NamedTuple):
     priors: tuple[Prior, ...]  # one for each output
     score: float  # the evidence, less what the hyperpriors charge
     evidence: float  # summed over the outputs
+
+
+class _End(NamedTuple):
+    point: Array
+    cost: float
 
 
 def tune(
@@ -59,7 +65,7 @@ def tune(
     lists sets of rows to treat as independent, so that the cost is linear in their number.
     """
     blocks = torch.arange(rows.size)[None] if blocks is None else blocks
-    require_memory_to_tune(architecture, rows.x[blocks[0]])
+    require_memory_to_tune(architecture, rows.x[blocks[0]], len(starts) if settings.shared else 1)
     _keep_heap()
     objective = _Objective(architecture, rows, settings, blocks)
     choices = [
@@ -234,16 +240,26 @@ class _Objective:
         together = [outputs] if settings.shared else [[output] for output in outputs]
         self.problems = [_Problem(some, hyperpriors, own) for some in together]
 
-    def minimise(self, starts: list[list[Array]], steps: int, tolerance: float) -> list[Trial]:
+    def minimise(self, starts: list[list[Array]], steps: int, tolerance: float) -> list[_End]:
         """The best that each problem reaches from any of its starts."""
         runs = [(p, s) for p, some in zip(self.problems, starts, strict=True) for s in some]
-        results = iter(
-            run_together(
-                [problem.descent(start, steps, tolerance) for problem, start in runs],
-                lambda points: self.evaluate([(runs[i][0], p) for i, p in points.items()]),
-            )
+        each = len(runs[0][0].outputs) * runs[0][0].places.shape[1] ** 2
+        size = max(1, _BATCH_CURVATURES // each)
+        results = (
+            end
+            for first in range(0, len(runs), size)
+            for end in self._descend(runs[first : first + size], steps, tolerance)
         )
         return [min((next(results) for _ in some), key=lambda t: t.cost) for some in starts]
+
+    def _descend(
+        self, runs: list[tuple[_Problem, Array]], steps: int, tolerance: float
+    ) -> list[_End]:
+        ends = run_together(
+            [problem.descent(start, steps, tolerance) for problem, start in runs],
+            lambda points: self.evaluate([(runs[i][0], p) for i, p in points.items()]),
+        )
+        return [_End(end.point, end.cost) for end in ends]
 
     def evaluate(self, points: list[tuple[_Problem, Array]]) -> list[Trial]:
         logs = np.concatenate([point[problem.places] for problem, point in points])
@@ -251,7 +267,8 @@ class _Objective:
         outputs = torch.tensor([output for problem, _ in points for output in problem.outputs])
         (count, size), (blocks, rows) = logs.shape, self.blocks.shape
         totals = [numbers.new_zeros(count, *shape) for shape in ((), (size,), (size, size))]
-        for batch in torch.arange(count * blocks).split(max(1, _BATCH_PAIRS // rows**2)):
+        step = max(1, min(_BATCH_PAIRS // rows**2, _BATCH_CURVATURES // size**2))
+        for batch in torch.arange(count * blocks).split(step):
             which, block = batch // blocks, self.blocks[batch % blocks]
             *parts, noise = numbers[which].split([*self.sizes.values(), 1], -1)
             values = dict(zip(self.sizes, parts, strict=True))
