@@ -9,7 +9,7 @@ from datasets import cartpole_transitions
 
 from proxygp import Agent
 from proxygp.control import cartpole
-from proxygp.control.experience import Transitions
+from proxygp.control.data.experience import Transitions
 
 
 def measure(rows: int) -> dict[str, float]:

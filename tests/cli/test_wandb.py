@@ -10,7 +10,7 @@ import wandb
 from click.testing import CliRunner
 from wandb.cli.cli import cli
 
-from proxygp.control.trainer import Trainer
+from proxygp.control.loop.trainer import Trainer
 from proxygp.errors import InputError, RunError
 from proxygp.reporting.settings import flattened
 from proxygp.reporting.tracker import Tracker, logged_in

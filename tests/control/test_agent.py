@@ -6,7 +6,7 @@ import torch
 import proxygp
 from proxygp import Agent
 from proxygp.control import pendulum
-from proxygp.control.transitions_file import write_transitions
+from proxygp.control.data.transitions_file import write_transitions
 from proxygp.errors import InputError
 
 SMALL = {"width": 16, "horizon": 5, "trajectories": 32}

@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from proxygp import Agent
-from proxygp.control.calibration import OnlineCalibration
-from proxygp.control.endings import Endings, split_rewards
-from proxygp.control.experience import Transitions
+from proxygp.control.data.experience import Transitions
+from proxygp.control.world.calibration import OnlineCalibration
+from proxygp.control.world.endings import Endings, split_rewards
 
 ENV = SimpleNamespace(observation_space=Box(-99, 99, (3,)), action_space=Box(-1, 1, (2,)))
 START, NEAR = torch.tensor([7.0, -0.5, -1.0]).double(), torch.zeros(3, dtype=torch.bool)

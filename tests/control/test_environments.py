@@ -5,8 +5,8 @@ from gymnasium.utils.env_checker import check_env
 from scipy.integrate import solve_ivp
 
 from proxygp.control import cartpole
-from proxygp.control.environments import make_env
-from proxygp.control.task import Task
+from proxygp.control.loop.environments import make_env
+from proxygp.control.task.task import Task
 
 G, POLE, TOTAL, LENGTH, FRICTION = 9.82, 0.5, 1.0, 0.6, 0.1
 

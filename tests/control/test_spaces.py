@@ -4,8 +4,8 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
-from proxygp.control.actions import Actions
-from proxygp.control.observations import Observations
+from proxygp.control.task.actions import Actions
+from proxygp.control.task.observations import Observations
 from proxygp.errors import InputError
 
 NESTED = spaces.Dict(

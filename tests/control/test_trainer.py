@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from proxygp import Agent
-from proxygp.control.environments import make_env
+from proxygp.control.loop.environments import make_env
+from proxygp.control.loop.trainer import Trainer
 from proxygp.control.settings import Schedule
-from proxygp.control.trainer import Trainer
 from proxygp.estimators.metrics import score
 from proxygp.model.model import Model
 

@@ -9,7 +9,7 @@ from proxygp import checks
 from proxygp.cli.job import Job
 from proxygp.cli.schemas.control import EvaluateConfig, TrainConfig, typed
 from proxygp.cli.train import build_trainer
-from proxygp.control.episodes import evaluate
+from proxygp.control.loop.episodes import evaluate
 from proxygp.errors import InputError
 from proxygp.reporting import training_files
 

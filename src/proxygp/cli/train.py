@@ -18,9 +18,9 @@ from proxygp.cli.schemas.control import TrainConfig, typed
 from proxygp.cli.stopping import resume_advice
 from proxygp.cli.tracking import tracker_for
 from proxygp.control.agent import Agent
-from proxygp.control.environments import make_env
+from proxygp.control.loop.environments import make_env
+from proxygp.control.loop.trainer import Trainer
 from proxygp.control.settings import LearningSettings
-from proxygp.control.trainer import Trainer
 from proxygp.errors import InputError
 from proxygp.reporting import training_files
 from proxygp.reporting.animation import save_animation

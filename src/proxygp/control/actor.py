@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from proxygp.control.actions import Actions
-from proxygp.control.objective import Objective
+from proxygp.control.objective.objective import Objective
 from proxygp.control.planners import Planner
+from proxygp.control.task.actions import Actions
 from proxygp.errors import InputError
 from proxygp.runtime import serial_torch
 

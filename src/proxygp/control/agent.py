@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 
 from proxygp.control.actor import Actor
-from proxygp.control.dynamics import LearnedDynamics, Scores
-from proxygp.control.environments import make_env
-from proxygp.control.experience import Experience, Transitions
+from proxygp.control.data.experience import Experience, Transitions
+from proxygp.control.data.transitions_file import read_transitions
 from proxygp.control.keywords import sorted_keywords
-from proxygp.control.objective import Objective
+from proxygp.control.loop.environments import make_env
+from proxygp.control.objective.objective import Objective
 from proxygp.control.planners import Planner
 from proxygp.control.planners.base import Sampling
 from proxygp.control.planners.choice import planner_keys
 from proxygp.control.settings import TaskSettings
-from proxygp.control.task import Given, Task
-from proxygp.control.transitions_file import read_transitions
+from proxygp.control.task.task import Given, Task
+from proxygp.control.world.posterior import LearnedDynamics, Scores
 from proxygp.errors import InputError
 from proxygp.memory import require_memory
 from proxygp.runtime import resolve_device, serial_torch, standard_defaults, stream

@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from proxygp.control.trainer import Trainer
+from proxygp.control.loop.trainer import Trainer
 from proxygp.errors import RunError
 from proxygp.reporting import replay
 from proxygp.storage import write_atomically

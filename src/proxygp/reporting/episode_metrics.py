@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from proxygp.control.trainer import Record, Trainer
+from proxygp.control.loop.trainer import Record, Trainer
 
 
 def metrics_after(timesteps: int, trainer: Trainer) -> list[tuple[int, dict[str, Any]]]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from PIL import Image
 
-from proxygp.control.environments import make_env, start
+from proxygp.control.loop.environments import make_env, start
 from proxygp.control.settings import TaskSettings
 from proxygp.storage import write_atomically
 

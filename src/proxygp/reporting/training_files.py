@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from proxygp.control.trainer import Record, Trainer
-from proxygp.control.transitions_file import write_transitions
+from proxygp.control.data.transitions_file import write_transitions
+from proxygp.control.loop.trainer import Record, Trainer
 from proxygp.errors import InputError
 from proxygp.reporting.curves import draw_run
 from proxygp.reporting.run_record import read_record

@@ -6,8 +6,8 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from proxygp import checks
-from proxygp.control.functions import imported
 from proxygp.control.planners.base import PLANNERS, Planner, Sampling
+from proxygp.control.task.functions import imported
 from proxygp.errors import InputError
 
 

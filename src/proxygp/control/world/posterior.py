@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from proxygp.control.calibration import OnlineCalibration
-from proxygp.control.coordinates import (
+from proxygp.control.data.experience import Transitions
+from proxygp.control.settings import AgentSettings
+from proxygp.control.task.task import Task
+from proxygp.control.world.calibration import OnlineCalibration
+from proxygp.control.world.coordinates import (
     Circle,
     Coordinates,
     circles_named,
@@ -16,11 +19,8 @@ from proxygp.control.coordinates import (
     model_inputs,
     state_changes,
 )
-from proxygp.control.endings import split_rewards
-from proxygp.control.experience import Transitions
-from proxygp.control.rollouts import PathRollouts
-from proxygp.control.settings import AgentSettings
-from proxygp.control.task import Task
+from proxygp.control.world.endings import split_rewards
+from proxygp.control.world.rollouts import PathRollouts
 from proxygp.estimators.metrics import Z_95
 from proxygp.model.model import Model
 from proxygp.model.prior_file import inputs_in_prior_file

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from proxygp import checks
-from proxygp.control.actions import Actions
-from proxygp.control.functions import Function, imported, try_function
-from proxygp.control.observations import Observations
 from proxygp.control.settings import LEARNED
+from proxygp.control.task.actions import Actions
+from proxygp.control.task.functions import Function, imported, try_function
+from proxygp.control.task.observations import Observations
 from proxygp.errors import InputError
 
 Given = Function | str | None
 """A function, its name as `module.function`, "learned", or nothing."""
 
-_OWN = "own"
+_OWN, _BUILT_IN = "own", "proxygp.control."
 
 
 class Task:
@@ -104,11 +104,11 @@ def _name(function: Function | None) -> str | None:
     if function is None:
         return None
     module = getattr(function, "__module__", None) or ""
-    return f"{module}.{function.__name__}" if module.startswith(f"{__package__}.") else _OWN
+    return f"{module}.{function.__name__}" if module.startswith(_BUILT_IN) else _OWN
 
 
 def _built_in(key: str, name: str) -> Function:
-    if name.startswith(f"{__package__}.") and _name(function := imported(key, name)) == name:
+    if name.startswith(_BUILT_IN) and _name(function := imported(key, name)) == name:
         return function
     raise InputError(
         f"This agent planned with your own {key} function, and a file holds no code. Pass it "

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from proxygp.control.experience import Transitions
-from proxygp.control.task import Task
+from proxygp.control.data.experience import Transitions
+from proxygp.control.task.task import Task
 from proxygp.errors import InputError
 from proxygp.storage import PathLike, write_atomically
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from proxygp.control.agent import Agent
-from proxygp.control.coordinates import state_changes
-from proxygp.control.experience import Transitions
-from proxygp.control.functions import Function
-from proxygp.control.objective import far_from_zero, state_spread
+from proxygp.control.data.experience import Transitions
+from proxygp.control.objective.objective import far_from_zero, state_spread
+from proxygp.control.task.functions import Function
+from proxygp.control.world.coordinates import state_changes
 
 
 def compare_with_environment(agent: Agent, seen: Transitions, shaped_reward: bool) -> None:

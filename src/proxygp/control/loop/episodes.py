@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from proxygp.control.agent import Agent, read_reward
-from proxygp.control.environments import Env, start
+from proxygp.control.loop.environments import Env, start
 from proxygp.errors import InputError, RunError
 from proxygp.runtime import stream
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from proxygp.control.coordinates import model_inputs
-from proxygp.control.experience import Transitions
+from proxygp.control.data.experience import Transitions
+from proxygp.control.world.coordinates import model_inputs
 from proxygp.model.scaling import ROUNDING, Scaler
 
 # The prior on the log odds. Its mean on the squares expects endings far from the starts.

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from proxygp.control.agent import Agent
-from proxygp.control.agreement import compare_with_environment
-from proxygp.control.environments import Env, make_env, start
-from proxygp.control.episodes import evaluate, steps
+from proxygp.control.loop.agreement import compare_with_environment
+from proxygp.control.loop.environments import Env, make_env, start
+from proxygp.control.loop.episodes import evaluate, steps
 from proxygp.control.settings import Schedule, TaskSettings
 
 

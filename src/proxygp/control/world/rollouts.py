@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from proxygp.control.coordinates import Coordinates, model_inputs
-from proxygp.control.functions import Function
+from proxygp.control.task.functions import Function
+from proxygp.control.world.coordinates import Coordinates, model_inputs
 from proxygp.model.scaling import Scaler
 from proxygp.native.compiler import load_library
 from proxygp.native.function import address, floats

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from proxygp.control.endings import Endings, split_rewards
-from proxygp.control.experience import Transitions
-from proxygp.control.rollouts import Forecast, PathRollouts, true_rollout
+from proxygp.control.data.experience import Transitions
 from proxygp.control.settings import AgentSettings
-from proxygp.control.task import Task
+from proxygp.control.task.task import Task
+from proxygp.control.world.endings import Endings, split_rewards
+from proxygp.control.world.rollouts import Forecast, PathRollouts, true_rollout
 
 _FIRST_STEPS = 20
 _FAR = 1000

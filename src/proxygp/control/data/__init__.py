@@ -1,0 +1,1 @@
+"""What an agent has seen, and its files."""

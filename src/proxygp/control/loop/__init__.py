@@ -1,0 +1,1 @@
+"""Episodes in the real environment."""

@@ -1,0 +1,1 @@
+"""What an agent is told: the spaces, and the user's functions."""
