@@ -15,7 +15,7 @@ hydra:
     chdir: false
   callbacks:
     sweep:
-      _target_: proxygp.cli.sweeps.SweepWatcher
+      _target_: proxygp.cli.launch.sweeps.SweepWatcher
   help:
     template: |
       usage: proxygp ${hydra.job.name} [--multirun] [key=value ...]

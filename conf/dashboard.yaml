@@ -6,5 +6,5 @@ defaults:
 name: proxygp  # the workspace's name
 
 wandb:
-  project: proxygp
+  project: ${oc.env:WANDB_PROJECT,proxygp}
   entity: null  # null: your account's default

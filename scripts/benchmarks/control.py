@@ -14,8 +14,8 @@ from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
 from proxygp.cli import schemas
+from proxygp.cli.commands.train import build_trainer
 from proxygp.cli.job import Job
-from proxygp.cli.train import build_trainer
 from proxygp.storage import read_state, write_state
 
 PENDULUM = "env=pendulum evaluation_episodes=3"

@@ -15,11 +15,11 @@ from omegaconf import OmegaConf
 from PIL import Image
 
 from proxygp import runtime
-from proxygp.cli import resources
 from proxygp.cli.job import Job
+from proxygp.cli.launch import resources
+from proxygp.cli.launch.stopping import terminable
+from proxygp.cli.launch.submitit_jobs import local_jobs, time_limit
 from proxygp.cli.schemas.model import ComputeConfig
-from proxygp.cli.stopping import terminable
-from proxygp.cli.submitit_jobs import local_jobs, time_limit
 from proxygp.errors import RunError
 
 JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]

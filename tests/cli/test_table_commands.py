@@ -31,7 +31,7 @@ def fit(proxygp, monkeypatch):
 
     def run(*overrides, into="run", draw=False):
         for name in () if draw else ("draw_diagnostics", "save_figure"):
-            monkeypatch.setattr(f"proxygp.cli.fit.{name}", lambda *arguments: None)
+            monkeypatch.setattr(f"proxygp.cli.commands.fit.{name}", lambda *arguments: None)
         return json.loads((proxygp("fit", *overrides, into=into) / "metrics.json").read_text())
 
     return run

@@ -66,7 +66,8 @@ def runs(home, monkeypatch):
 
     def init(**options):
         assert options["mode"] == "offline"
-        run, told = real_init(**options), SimpleNamespace(rows=[], **options)
+        run, told = real_init(**options), SimpleNamespace(rows=[], summary={}, **options)
+        told.settings = run.settings
         seen.append(told)
 
         def log(row, **how):
@@ -77,7 +78,7 @@ def runs(home, monkeypatch):
             run.finish(exit_code=exit_code)
             told.exit_code = exit_code
 
-        return SimpleNamespace(log=log, finish=finish, resumed=run.resumed)
+        return SimpleNamespace(log=log, finish=finish, resumed=run.resumed, summary=told.summary)
 
     monkeypatch.setattr(wandb, "init", init)
     return seen
@@ -115,6 +116,27 @@ def test_a_sweep_groups_seeds_and_a_resumed_job_keeps_its_run(proxygp, runs):
     proxygp.resume("run/3", "episodes=2")
     assert (runs[4].id, runs[4].group) == (runs[3].id, runs[3].group)
     assert runs[4].rows[0] == runs[3].rows[0]  # offline, the new folder holds the whole history
+
+
+def test_an_episode_that_is_played_again_leaves_no_stale_reward(proxygp, runs):
+    directory = proxygp.train("wandb.mode=offline", "max_timesteps=18")
+    cut = [float(reward) for reward in proxygp.episodes(directory)["reward"]]
+    assert [row["reward"] for row in (*runs[0].rows, runs[0].summary)] == cut
+    proxygp.resume(directory, "max_timesteps=24")
+    whole = [float(reward) for reward in proxygp.episodes(directory)["reward"]]
+    assert [row["reward"] for row in runs[1].rows] == whole != cut
+
+
+def test_wandbs_variables_apply_unless_the_key_is_set(proxygp, runs, monkeypatch):
+    for name, value in {"PROJECT": "p", "NAME": "n", "TAGS": "a,b", "RUN_GROUP": "g"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    quick = ("wandb.mode=offline", "episodes=1", "random_episodes=1", "prior=default")
+    proxygp.train(*quick)
+    proxygp.train(*quick, "wandb.project=proxygp", "wandb.tags=[]", "wandb.group=h", into="set")
+    seen = [
+        (s.project, s.run_name, s.run_tags or (), s.run_group) for s in (r.settings for r in runs)
+    ]
+    assert seen == [("p", "n", ("a", "b"), "g"), ("proxygp", "n", (), "h")]
 
 
 def test_a_crash_shows_as_one(proxygp, runs, monkeypatch):

@@ -64,6 +64,22 @@ def test_without_a_compiler_it_warns_once_and_still_fits(monkeypatch):
     assert models[1].score(x, x[:, 0]) > 0.99
 
 
+def test_code_that_does_not_compile_shows_the_error_and_fails_its_tests(source):
+    source.write_text("int answer() { return undeclared; }")
+    with pytest.raises(RuntimeWarning, match=r"(?s)answer\.cpp.*error.*undeclared") as caught:
+        compiler.load_library(source)
+    assert "Install" not in str(caught.value)
+
+
+def test_apples_clang_is_given_openmp_through_its_preprocessor(monkeypatch, tmp_path, source):
+    body = """case "$*" in
+        *"-Xpreprocessor -fopenmp"*-lomp*) exec g++ $(echo "$@" | sed s/-lomp/-fopenmp/);;
+        *-fopenmp*) exit 1;;
+    esac; exec g++ "$@" """
+    monkeypatch.setenv("CXX", str(script(tmp_path / "cxx", body)))
+    assert hasattr(compiler.load_library(source), "threaded")
+
+
 def test_a_built_library_serves_later_processes(monkeypatch, source):
     compiler.load_library(source)
     forget()

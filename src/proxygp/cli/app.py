@@ -11,31 +11,40 @@ from typing import Any
 
 import hydra
 from hydra.core.utils import env_override
-from hydra.errors import HydraException, OverrideParseException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from proxygp.cli import schemas
 from proxygp.cli.arguments import for_hydra
 from proxygp.cli.job import Job
-from proxygp.cli.resources import fresh_slots, share_of_machine
-from proxygp.cli.stopping import terminable
-from proxygp.cli.submitit_jobs import local_job, register_defaults, time_limit
-from proxygp.cli.sweeps import launching
+from proxygp.cli.launch.resources import fresh_slots, share_of_machine
+from proxygp.cli.launch.stopping import terminable
+from proxygp.cli.launch.submitit_jobs import local_job, register_defaults, time_limit
+from proxygp.cli.launch.sweeps import launching
+from proxygp.cli.replaying import with_replay
 from proxygp.errors import InputError, RunError, SettingError
 from proxygp.reporting.settings import flattened
 from proxygp.settings import CONFIG_KEYS
+
+_PLUGINS = {
+    "hydra/launcher/": "'proxygp[launchers]'",
+    "hydra/sweeper/optuna": "hydra-optuna-sweeper",
+}
 
 
 def run_app(command: str, arguments: Sequence[str]) -> None:
     schemas.register()
     register_defaults()
 
-    def task(config: DictConfig) -> None:
-        _run_job(command, config)
+    def task(config: DictConfig) -> float | None:
+        return _run_job(command, config)
 
     app = hydra.main("pkg://proxygp.conf", command, version_base="1.3")(task)
-    original, sys.argv = sys.argv, [f"proxygp {command}", *for_hydra(arguments)]
+    original, sys.argv = (
+        sys.argv,
+        [f"proxygp {command}", *for_hydra(with_replay(command, arguments))],
+    )
     try:
         # Without this, Hydra would print a traceback for every error itself.
         with (
@@ -55,8 +64,8 @@ def run_app(command: str, arguments: Sequence[str]) -> None:
         sys.argv = original
 
 
-def _run_job(command: str, config: DictConfig) -> None:
-    """This is what launchers run, perhaps in another process."""
+def _run_job(command: str, config: DictConfig) -> float | None:
+    """This is what launchers run, perhaps in another process. Sweepers optimise its result."""
     job = Job.current(command)
     try:
         settings = _typed(config)
@@ -68,7 +77,7 @@ def _run_job(command: str, config: DictConfig) -> None:
             time_limit(job),
         ):
             warnings.showwarning = _show_warning
-            importlib.import_module(f"proxygp.cli.{command}").run(settings, job)
+            return importlib.import_module(f"proxygp.cli.commands.{command}").run(settings, job)
     except (InputError, RunError) as error:
         if isinstance(error, SettingError):
             error.setting = CONFIG_KEYS.get(error.setting, error.setting)
@@ -89,6 +98,10 @@ def _typed(config: DictConfig) -> Any:
     if missing := sorted(OmegaConf.missing_keys(config)):
         raise InputError(f"Give {' and '.join(f'{key}=...' for key in missing)}")
     settings: Any = OmegaConf.to_object(config)
+    if isinstance(settings, dict):
+        raise InputError(
+            "This config has no schema. List the command's own config in its defaults."
+        )
     given: Any = OmegaConf.to_container(config, resolve=True)
     if unknown := sorted(flattened(given).keys() - flattened(asdict(settings)).keys()):
         raise InputError(f"There is no setting {unknown[0]}; --help lists them.")
@@ -112,4 +125,7 @@ def _plain_message(error: BaseException) -> str:
             f"Cannot read {error.override}: {text.splitlines()[0]}. Write key=value, and give a "
             "value with special characters inner quotes: key='\"value\"'."
         )
+    for plugin, package in _PLUGINS.items():
+        if plugin in text.partition("\n")[0] and isinstance(error, MissingConfigException):
+            return f"{text}\nIt needs a plugin: pip install {package}"
     return text

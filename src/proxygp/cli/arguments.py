@@ -7,7 +7,11 @@ from contextlib import suppress
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from proxygp.storage import user_path
+
+_MAPPINGS = ("space", "limits")  # or the files that hold them
 _PATHS = (
+    *_MAPPINGS,
     "data",
     "measured",
     "model",
@@ -39,9 +43,14 @@ def _quoted(argument: str) -> str:
     key, _, value = argument.partition("=")
     if not value or value[0] in "'\"":
         return argument
+    if key in _PATHS and value[0] == "~":  # shells leave `a.b=~/c` alone, and so does Hydra
+        value = str(user_path(value))
+        argument = f"{key}={value}"
+    if key in _MAPPINGS and value[0] == "{":
+        return argument
     if key in _LISTS and value[0] != "[" and value != "null":
         value = f"[{value}]"
-    if key in _FREE_TEXT and value[0] != "[":
+    if key in _FREE_TEXT and (value[0] != "[" or value[-1] != "]"):
         return argument if _is_kept(value, whole=True) else f"{key}={_in_quotes(value)}"
     if key in _COLUMNS or (not value.isascii() and "{" not in value and key[0] != "-"):
         return f"{key}={_ENTRY.sub(lambda entry: _entry(entry[0].strip()), value)}"

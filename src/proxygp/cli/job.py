@@ -14,6 +14,7 @@ from omegaconf import OmegaConf
 from proxygp.errors import InputError
 from proxygp.reporting.settings import override_key
 from proxygp.reporting.sweep_record import read_sweep
+from proxygp.storage import user_path
 
 if TYPE_CHECKING:
     from proxygp.reporting.run_record import RunRecord
@@ -63,7 +64,7 @@ class Job:
         return self.sweep is not None or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
 
     def path(self, name: str) -> Path:
-        return self.launched_from / Path(name).expanduser()
+        return self.launched_from / user_path(name)
 
     def continuing(self, origin: dict[str, Any]) -> "Job":
         """Relative paths and modules keep the meaning that they had when the run began."""

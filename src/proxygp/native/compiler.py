@@ -12,15 +12,17 @@ import tempfile
 import warnings
 from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
+
+import torch
 
 from proxygp.runtime import native_threads
 
 _HEADERS = Path(__file__).parent
 _FLAGS = ["-std=c++17", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC"]
-_OPENMP, _HOST = "-fopenmp", "-march=native"
-# Best first. Apple's compiler has no OpenMP, and some compilers cannot target the host.
-_OPTIONAL_FLAGS = ((_HOST, _OPENMP), (_HOST,), (_OPENMP,), ())
+_HOST = "-march=native"
+_ERROR_LINES = 20
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
@@ -33,21 +35,45 @@ def load_library(source: Path, **defines: int | str) -> ctypes.CDLL | None:
     compiler = _compiler()
     command = [*compiler, *_FLAGS, *(f"-D{name}={value}" for name, value in defines.items())]
     code = b"".join(path.read_bytes() for path in _with_headers(source))
-    for flags in _OPTIONAL_FLAGS:
+    complaint = ""
+    # Best first. Some compilers have no OpenMP, and some cannot target the host.
+    for openmp, host in product(_openmp_flags(), ((_HOST,), ())):
+        flags = (*host, *openmp)
         key = hashlib.sha256(code + repr((command, flags, _processor())).encode())
         name = f"{source.stem}-{key.hexdigest()[:20]}.so"
-        if library := _cached(name) or _built(name, [*command, *flags], source):
-            if _OPENMP not in flags and native_threads() > 1:
+        try:
+            library = _cached(name) or _built(name, [*command, *flags], source)
+        except subprocess.CalledProcessError as error:
+            complaint = error.stdout.decode(errors="replace") or str(error)
+        except OSError as error:
+            complaint = str(error)
+        else:
+            if not openmp and native_threads() > 1:
                 _warn_once(
-                    f"{compiler[0]!r} has no OpenMP, so the fast path uses one thread. Install "
-                    "it (libomp, for Clang), or set CXX to a compiler that has it, such as g++."
+                    f"{compiler[0]!r} has no OpenMP, so the fast path uses one thread. Set CXX "
+                    "to a compiler that has it, such as g++."
                 )
             return library
-    _warn_once(
-        f"Could not compile the fast path with {compiler[0]!r}, so planning and fitting use plain "
-        "PyTorch, several times slower. Install g++ or clang++, or set CXX to a C++ compiler."
-    )
+    slower = "so planning and fitting use plain PyTorch, several times slower"
+    if not shutil.which(compiler[0]):
+        _warn_once(
+            f"There is no compiler {compiler[0]!r}, {slower}. Install g++ or clang++, or set CXX "
+            "to a C++ compiler."
+        )
+    else:  # the tests take this warning for an error
+        said = "\n".join(complaint.splitlines()[:_ERROR_LINES])
+        _warn_once(f"Could not compile {source.name}, {slower}. {compiler[0]} said:\n{said}")
     return None
+
+
+def _openmp_flags() -> list[tuple[str, ...]]:
+    """Apple's clang passes OpenMP only to its preprocessor, and brings no runtime for it.
+
+    PyTorch's is linked, because a second one in the process would abort it.
+    """
+    runtime = Path(torch.__file__).with_name("lib")
+    apple = ("-Xpreprocessor", "-fopenmp", f"-L{runtime}", f"-Wl,-rpath,{runtime}", "-lomp")
+    return [("-fopenmp",), apple, ()]
 
 
 def _compiler() -> list[str]:
@@ -83,18 +109,14 @@ def _cached(name: str) -> ctypes.CDLL | None:
     return None
 
 
-def _built(name: str, command: list[str], source: Path) -> ctypes.CDLL | None:
-    with (
-        suppress(OSError, subprocess.CalledProcessError),
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-    ):
+def _built(name: str, command: list[str], source: Path) -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         path = Path(scratch, name)
         arguments = [*command, f"-I{_HEADERS}", str(source), "-o", str(path)]
-        subprocess.run(arguments, check=True, capture_output=True)
+        subprocess.run(arguments, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         content = path.read_bytes()
         _publish(name, content + hashlib.sha256(content).digest())
         return _cached(name) or ctypes.CDLL(str(path))
-    return None
 
 
 def _cache_directory() -> Path:

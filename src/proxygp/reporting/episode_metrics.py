@@ -8,16 +8,41 @@ from typing import Any
 from proxygp.control.loop.trainer import Record, Trainer
 
 
-def metrics_after(timesteps: int, trainer: Trainer) -> list[tuple[int, dict[str, Any]]]:
-    """A row for each later timestep at which an episode ended or the agent was evaluated."""
+def metrics_after(
+    timesteps: int, trainer: Trainer, *, final: bool = False
+) -> list[tuple[int, dict[str, Any]]]:
+    """A row for each later timestep at which a whole episode ended or the agent was evaluated.
+
+    An episode that `max_timesteps` cut is played again on resuming, and W&B's history cannot be
+    corrected. So it has no row, and its evaluations are given only when the run is `final`.
+    """
     rows: dict[int, dict[str, Any]] = defaultdict(dict)
-    for record, prior in zip(trainer.records, trainer.priors, strict=True):
+    whole = whole_episodes(trainer)
+    for record, prior in zip(whole, trainer.priors, strict=False):
         if record.timesteps > timesteps:
             rows[record.timesteps] = _episode_metrics(record, prior)
-    for step in {row["timesteps"] for row in trainer.evaluations if row["timesteps"] > timesteps}:
+    last = trainer.timesteps if final else max((record.timesteps for record in whole), default=0)
+    for step in {r["timesteps"] for r in trainer.evaluations if timesteps < r["timesteps"] <= last}:
         rewards = [row["reward"] for row in trainer.evaluations if row["timesteps"] == step]
         rows[step]["evaluation/reward"] = fmean(rewards)
     return [(step, {"timesteps": step} | rows[step]) for step in sorted(rows)]
+
+
+def last_metrics(trainer: Trainer) -> dict[str, Any]:
+    """Those of the last row of `episodes.csv`, whole or cut."""
+    record = trainer.records[-1]
+    return {"timesteps": record.timesteps} | _episode_metrics(record, trainer.priors[-1])
+
+
+def score(trainer: Trainer) -> float:
+    """The last evaluation's mean reward, or else the reward of the last whole episode."""
+    if rows := trainer.evaluations:
+        return fmean(row["reward"] for row in rows if row["timesteps"] == rows[-1]["timesteps"])
+    return (whole_episodes(trainer) or trainer.records)[-1].reward
+
+
+def whole_episodes(trainer: Trainer) -> list[Record]:
+    return trainer.records[:-1] if trainer.state()["before_cut"] else trainer.records
 
 
 def _episode_metrics(record: Record, prior: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -60,6 +60,12 @@ class Tracker:
             with self._guarded():
                 self._run.log(dict(metrics), step=step, commit=True)
 
+    def summarise(self, metrics: Mapping[str, Any]) -> None:
+        """For values that may yet change: the summary can be overwritten, unlike the history."""
+        if self._run is not None:
+            with self._guarded():
+                self._run.summary.update(dict(metrics))
+
     def log_animation(self, step: int, path: Path) -> None:
         if self._run is not None:
             import wandb

@@ -11,6 +11,7 @@ from typing import Any
 
 from proxygp.errors import InputError, RunError
 from proxygp.storage import old_models, old_runs
+from proxygp.storage.plain import plain
 
 FORMAT_VERSION = 2
 
@@ -30,9 +31,14 @@ class NewerFormatError(InputError):
     """The file is sound, and a later release wrote it."""
 
 
+def user_path(path: PathLike) -> Path:
+    """`~` is the home directory. `Path.expanduser` would raise on a name such as `~$book.xlsx`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def write_atomically(path: PathLike, content: bytes | str) -> None:
     """Whenever the process dies, `path` holds either its old content or all of the new."""
-    path = Path(path)
+    path = user_path(path)
     partial = path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,9 +57,8 @@ def write_atomically(path: PathLike, content: bytes | str) -> None:
 
 
 def write_json(path: PathLike, content: Mapping[str, Any]) -> None:
-    write_atomically(
-        path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n"
-    )
+    content = plain({"format_version": FORMAT_VERSION, **content})
+    write_atomically(path, json.dumps(content, indent=2) + "\n")
 
 
 def read_json(path: PathLike, kind: str) -> dict[str, Any]:
@@ -68,7 +73,7 @@ def write_state(path: PathLike, kind: str, state: Mapping[str, Any]) -> None:
     import torch  # late, since a sweep's launcher needs only JSON
 
     buffer = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, "kind": kind, **state}, buffer)
+    torch.save(plain({"format_version": FORMAT_VERSION, "kind": kind, **state}), buffer)
     write_atomically(path, buffer.getvalue())
 
 
@@ -104,7 +109,7 @@ def _migrated(content: dict[str, Any], path: PathLike, kind: str) -> dict[str, A
 
 def _read(path: PathLike, kind: str) -> bytes:
     try:
-        return Path(path).read_bytes()
+        return user_path(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
 

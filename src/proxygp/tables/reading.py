@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from proxygp.errors import InputError
+from proxygp.storage import user_path
 from proxygp.tables import limits
 from proxygp.tables.assembly import assemble
 from proxygp.tables.decoding import decode, is_bare_utf8
@@ -32,7 +33,7 @@ def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None)
     """Read delimited text, xlsx or Parquet. Whatever is skipped is in `.notes`."""
     options = checked(options)
     try:
-        data = _read_bytes(Path(path))
+        data = _read_bytes(user_path(path))
         if data.startswith(b"PAR1\x15"):
             return read_parquet(data, str(path), options)
         table = assemble(str(path), _read_grid(data, Path(path), options), options)
@@ -65,7 +66,6 @@ def _read_bytes(path: Path) -> bytes:
         f"The file is larger than {limits.FILE_BYTES // 2**20} MiB, the limit. "
         "Use a sample of the rows."
     )
-    path = Path(os.path.expanduser(path))  # noqa: PTH111 - Path's version raises on "~name"
     try:
         if path.is_dir():
             raise InputError("This is a directory. Give the path of a file.")

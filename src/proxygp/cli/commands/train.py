@@ -12,10 +12,10 @@ from tqdm import tqdm
 
 from proxygp import checks
 from proxygp.cli.job import Job
+from proxygp.cli.launch.stopping import resume_advice
 from proxygp.cli.models import model_settings
 from proxygp.cli.resuming import continued
 from proxygp.cli.schemas.control import TrainConfig, typed
-from proxygp.cli.stopping import resume_advice
 from proxygp.cli.tracking import tracker_for
 from proxygp.control.agent import Agent
 from proxygp.control.loop.environments import make_env
@@ -24,11 +24,11 @@ from proxygp.control.settings import LearningSettings
 from proxygp.errors import InputError
 from proxygp.reporting import training_files
 from proxygp.reporting.animation import save_animation
-from proxygp.reporting.episode_metrics import metrics_after
+from proxygp.reporting.episode_metrics import last_metrics, metrics_after, score
 from proxygp.reporting.tracker import Tracker
 
 
-def run(config: TrainConfig, job: Job) -> None:
+def run(config: TrainConfig, job: Job) -> float:
     state = None
     if config.resume is not None:
         job = replace(job, directory=job.path(config.resume), hydra={})
@@ -51,7 +51,7 @@ def run(config: TrainConfig, job: Job) -> None:
             checks.whole_number("max_timesteps", config.max_timesteps, max(1, trainer.timesteps))
         if (limit := trainer.limit_reached()) and training_files.closed(job.directory):
             print(f"The run in {job.directory} has already reached {limit}.")
-            return
+            return score(trainer)
         tracker = tracker_for(config.wandb, job, origin)
         with resume_advice("train", job), job.recording(origin):
             training_files.save(job.directory, trainer, origin)
@@ -59,6 +59,7 @@ def run(config: TrainConfig, job: Job) -> None:
                 _train(trainer, config, job, origin, tracker)
     last = trainer.records[-1]
     print(f"Episode {last.episode} earned {last.reward:.1f}. Results are in {job.directory}")
+    return score(trainer)
 
 
 def build_trainer(config: TrainConfig, job: Job, state: dict[str, Any] | None = None) -> Trainer:
@@ -100,11 +101,11 @@ def _train(
 ) -> None:
     logged = 0
 
-    def log() -> None:
+    def log(final: bool = False) -> None:
         nonlocal logged
-        for step, metrics in metrics_after(logged, trainer):
+        for step, metrics in metrics_after(logged, trainer, final=final):
             tracker.log(step, metrics)
-        logged = trainer.timesteps
+            logged = step
 
     log()
     with tqdm(
@@ -120,6 +121,8 @@ def _train(
             log()
             progress.set_postfix_str(f"reward {record.reward:.1f}", refresh=False)
             progress.update(record.episode - progress.n)
+    log(final=True)
+    tracker.summarise(last_metrics(trainer))
     training_files.draw_rewards(job.directory, trainer)
     animation = job.directory / "episode.gif"
     if config.animation and save_animation(trainer, animation):

@@ -6,15 +6,15 @@ import pandas as pd
 from tqdm import trange
 
 from proxygp import checks
+from proxygp.cli.commands.train import build_trainer
 from proxygp.cli.job import Job
 from proxygp.cli.schemas.control import EvaluateConfig, TrainConfig, typed
-from proxygp.cli.train import build_trainer
 from proxygp.control.loop.episodes import evaluate
 from proxygp.errors import InputError
 from proxygp.reporting import training_files
 
 
-def run(config: EvaluateConfig, job: Job) -> None:
+def run(config: EvaluateConfig, job: Job) -> float:
     checks.whole_number("episodes", config.episodes)
     checks.whole_number("seed", config.seed, 0, checks.MAX_SEED)
     job.refuse_used_directory()
@@ -36,3 +36,4 @@ def run(config: EvaluateConfig, job: Job) -> None:
             record.write("evaluation.csv", table.to_csv(index=False))
     error = f" ± {2 * table.reward.sem():.1f}" if len(table) > 1 else ""
     print(f"Mean reward {table.reward.mean():.1f}{error}. Results are in {job.directory}")
+    return float(table.reward.mean())

@@ -18,7 +18,7 @@ from joblib.externals.loky import ProcessPoolExecutor, process_executor
 from joblib.parallel import BACKENDS
 from tqdm import tqdm
 
-from proxygp.cli.stopping import shielded_children, stop_processes, stop_with
+from proxygp.cli.launch.stopping import shielded_children, stop_processes, stop_with
 from proxygp.errors import RunError
 from proxygp.reporting.sweep_record import mark_killed
 

@@ -9,13 +9,13 @@ from joblib import cpu_count
 from tqdm import tqdm
 
 from proxygp import checks
-from proxygp.cli import train
+from proxygp.cli.commands import train
 from proxygp.cli.job import Job
-from proxygp.cli.resources import share_of_machine
+from proxygp.cli.launch.resources import share_of_machine
+from proxygp.cli.launch.stopping import resume_advice
+from proxygp.cli.launch.workers import run_apart
 from proxygp.cli.resuming import continued
 from proxygp.cli.schemas.control import FigureConfig, TrainConfig, typed
-from proxygp.cli.stopping import resume_advice
-from proxygp.cli.workers import run_apart
 from proxygp.errors import InputError
 from proxygp.reporting.comparison import Comparison, read_run
 from proxygp.reporting.figures import depth, gallery, learning, toy

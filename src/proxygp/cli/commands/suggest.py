@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from proxygp import checks
+from proxygp.cli.commands.predict import predicted_columns
 from proxygp.cli.datasets import read_candidates
 from proxygp.cli.experiments import Experiments, from_model, from_tables
 from proxygp.cli.job import Job
-from proxygp.cli.predict import predicted_columns
 from proxygp.cli.schemas.decisions import SuggestConfig
 from proxygp.decisions.acquisition import MAX_COUNT, most_informative
 from proxygp.decisions.domains import keys

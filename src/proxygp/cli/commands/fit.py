@@ -1,6 +1,7 @@
 """`proxygp fit`: regression or classification on a table."""
 
 from dataclasses import asdict
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -23,7 +24,8 @@ from proxygp.storage import write_json
 _KERNELS_SHOWN = 5
 
 
-def run(config: FitConfig, job: Job) -> None:
+def run(config: FitConfig, job: Job) -> float:
+    """The score is the held-out negative log likelihood, averaged over the targets."""
     job.refuse_used_directory()
     settings = model_settings(config, job)
     data = read_labelled(config, job, gaps=True, labels=True)
@@ -67,6 +69,8 @@ def run(config: FitConfig, job: Job) -> None:
         figure = draw_diagnostics(results, changes, data.inputs, effect)
         save_figure(figure, job.directory / "diagnostics.png")
     print(f"Results are in {job.directory}")
+    loss = "log_loss" if data.has_labels else "nll"
+    return fmean(own["ensemble"][loss] for own in scores.values())
 
 
 def _classifier(settings: Settings, job: Job) -> Classifier:

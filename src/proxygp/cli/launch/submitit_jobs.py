@@ -17,8 +17,14 @@ from hydra.core.utils import env_override
 from omegaconf import DictConfig, read_write
 
 from proxygp.cli.job import Job
-from proxygp.cli.stopping import POLL_SECONDS, alive, shielded_children, stop_processes, stop_with
-from proxygp.cli.workers import LostJobError, killed_message
+from proxygp.cli.launch.stopping import (
+    POLL_SECONDS,
+    alive,
+    shielded_children,
+    stop_processes,
+    stop_with,
+)
+from proxygp.cli.launch.workers import LostJobError, killed_message
 from proxygp.errors import RunError
 
 _LAUNCHER = "PROXYGP_LAUNCHER"

@@ -34,17 +34,19 @@ _FOR_LEARNING = {key.partition(".")[0] for key in CONFIG_KEYS.values()} - {"seed
 _FOR_LEARNING |= {"preset", "test_fraction", "split", "groups"}
 
 
-def run(config: ActiveConfig, job: Job) -> None:
+def run(config: ActiveConfig, job: Job) -> float:
+    """The score is the chosen rows' last held-out RMSE, or the best value that they found."""
     job.refuse_used_directory()
     checks.one_of("goal", config.goal, ["learn", *GOALS])
     checks.whole_number("initial", config.initial, 2)
     checks.whole_number("count", config.count, 1, MAX_COUNT)
     checks.whole_number("rounds", config.rounds)
-    (_learn if config.goal == "learn" else _optimise)(config, job)
+    score = (_learn if config.goal == "learn" else _optimise)(config, job)
     print(f"Results are in {job.directory}")
+    return score
 
 
-def _learn(config: ActiveConfig, job: Job) -> None:
+def _learn(config: ActiveConfig, job: Job) -> float:
     model = Regressor(**asdict(model_settings(config, job)))
     data = read_labelled(config, job)
     Model(model, list(data.x), list(data.y))  # refuses settings that do not fit these columns
@@ -54,9 +56,10 @@ def _learn(config: ActiveConfig, job: Job) -> None:
     table = _recorded(config, job, steps, rounds, round_metrics, draw_active_learning)
     for target, own in table.groupby("target", sort=False):
         print(f"{target}: {outcome(own, split.test[1][target])}")
+    return _last(table, "rmse")
 
 
-def _optimise(config: ActiveConfig, job: Job) -> None:
+def _optimise(config: ActiveConfig, job: Job) -> float:
     checks.whole_number("seed", config.seed, 0, checks.MAX_SEED)
     keys = (override.partition("=")[0] for override in job.overrides)
     if unused := [key for key in keys if key.partition(".")[0] in _FOR_LEARNING]:
@@ -83,8 +86,13 @@ def _optimise(config: ActiveConfig, job: Job) -> None:
     steps = (
         [row | {"target": target} for row in rows] for rows in campaign.replay(config.count, rounds)
     )
-    _recorded(config, job, steps, rounds, _search_metrics, draw_replay)
+    table = _recorded(config, job, steps, rounds, _search_metrics, draw_replay)
     print(f"{target}: {campaign.outcome()}")
+    return _last(table, "best")
+
+
+def _last(table: pd.DataFrame, score: str) -> float:
+    return float(table.pivot_table(score, "labels", "strategy")["active"].iloc[-1])
 
 
 def _recorded(

@@ -1,0 +1,1 @@
+"""Sweeps and their launchers: sharing the machine, supervising jobs and stopping them."""
