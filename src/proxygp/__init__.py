@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from proxygp.decisions.optimizer import Optimizer
     from proxygp.estimators.classifier import Classifier
     from proxygp.estimators.regressor import Regressor
+    from proxygp.networks.prior import NetworkPrior
+    from proxygp.networks.tuning import tune
     from proxygp.priors.architecture import architecture
     from proxygp.priors.units.base import Unit
     from proxygp.priors.units.layered import LayeredUnit
@@ -17,11 +19,13 @@ __all__ = [
     "Agent",
     "Classifier",
     "LayeredUnit",
+    "NetworkPrior",
     "Optimizer",
     "Planner",
     "Regressor",
     "Unit",
     "architecture",
+    "tune",
 ]
 
 # Imported on first use, so that `proxygp --help` does not wait for torch.
@@ -29,11 +33,13 @@ _MODULES = {
     "Agent": "control.agent",
     "Classifier": "estimators.classifier",
     "LayeredUnit": "priors.units.layered",
+    "NetworkPrior": "networks.prior",
     "Optimizer": "decisions.optimizer",
     "Planner": "control.planners",
     "Regressor": "estimators.regressor",
     "Unit": "priors.units.base",
     "architecture": "priors.architecture",
+    "tune": "networks.tuning",
 }
 
 

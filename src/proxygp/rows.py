@@ -62,6 +62,8 @@ def sample_rows(rows: int, most: int, seed: int) -> Tensor:
 
 
 def numbered(labels: Tensor) -> Tensor:
-    """Number the distinct entries, or rows, from 0 in order of first appearance."""
-    _, first, inverse = np.unique(labels.numpy(), axis=0, return_index=True, return_inverse=True)
-    return torch.from_numpy(first.argsort().argsort()[inverse.reshape(-1)])
+    """Number the distinct entries, or rows, from 0 as they first appear. NaN equals NaN."""
+    values = labels.numpy() + 0  # which turns −0 into 0
+    values = np.where(values == values, values, np.nan) if labels.is_floating_point() else values
+    numbers: dict[bytes, int] = {}
+    return torch.tensor([numbers.setdefault(row.tobytes(), len(numbers)) for row in values]).long()

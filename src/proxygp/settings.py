@@ -13,10 +13,11 @@ import numpy as np
 
 from proxygp import checks
 from proxygp.checks import flag, positive, text, whole_number
-from proxygp.errors import SettingError
+from proxygp.errors import InputError, SettingError
 
 PRIORS = ("tuned", "default", "cross_validated")
 MAX_TUNE_ROWS = 4000
+MODULE = "module"  # the kernel's name, where a user's module is the architecture
 
 Check = Callable[[str, Any], None]
 
@@ -30,6 +31,11 @@ class Setting(NamedTuple):
 
 def _optional(check: Check) -> Check:
     return lambda name, value: None if value is None else check(name, value)
+
+
+def _module(name: str, value: Any) -> None:
+    if not (value is None or callable(value)):
+        text(name, value)
 
 
 _seed = partial(whole_number, least=0, most=checks.MAX_SEED)
@@ -48,14 +54,16 @@ AUTO: dict[str, Any] = {"kernel": "auto", "posterior": "stacked", "likelihood": 
 @dataclass(repr=False, eq=False)
 class Settings:
     kernel: Annotated[Any, Setting("kernel.expression", text,
-        'An expression such as "relu + relu*periodic", an architecture, or "auto".')] = "erf"
+        'An expression such as "relu*periodic", an architecture, a module or "auto".')] = "erf"
     prior: Annotated[str, Setting("prior.name", _prior,
         "tuned, default (the expression's fixed variances) or cross_validated.")] = "tuned"
     seed: Annotated[int, Setting("seed", _seed,
         "Fixes the anchors, the folds and the tuning subset.")] = 0
     _: KW_ONLY
+    module: Annotated[Any, Setting("kernel.module", _module,
+        "In place of kernel: a function (inputs, outputs) -> nn.Module, or its name.")] = None
     posterior: Annotated[str, Setting("posterior", text,
-        "anchored, gp, deep_ensemble or stacked.")] = "anchored"
+        "anchored, gp, deep_ensemble, stacked, or a class's dotted name.")] = "anchored"
     likelihood: Annotated[str, Setting("likelihood", text,
         "gaussian, student_t, heteroscedastic, lognormal, counts or auto.")] = "gaussian"
     random_state: Annotated[int | None, Setting(None, _optional(_seed),
@@ -115,6 +123,10 @@ def checked(given: Settings) -> Settings:
     """A copy in plain types, which can be stored. A bad value is refused by name."""
     values = {field.name: _plain(getattr(given, field.name)) for field in fields(Settings)}
     values["kernel"] = getattr(given.kernel, "expression", values["kernel"])
+    if callable(given.kernel):
+        values["module"] = given.kernel
+    if values["module"] is not None:
+        values["kernel"] = MODULE
     values["device"] = str(given.device)
     if isinstance(given.random_state, np.random.RandomState):
         values["random_state"] = int(given.random_state.randint(2**31))
@@ -123,6 +135,25 @@ def checked(given: Settings) -> Settings:
     if values["random_state"] is not None:
         values["seed"] = values["random_state"]
     return Settings(**values)
+
+
+def stored(settings: Settings) -> dict[str, Any]:
+    """As plain data. A file holds no code, so it only notes that there was a module."""
+    values = {name: getattr(settings, name) for name in DECLARED}
+    return values | {"module": MODULE} if callable(settings.module) else values
+
+
+def restored(values: dict[str, Any], module: Any = None) -> Settings:
+    """From what `stored` gave, and the module again. A name in a file is never imported."""
+    if (was := values.get("module")) is not None and module is None:
+        name = "package.function" if was == MODULE else was
+        raise InputError(
+            "This was fitted with your own module, and a file holds no code. Pass it again: "
+            f"load(path, module=net) in Python, or kernel.module={name} to a command."
+        )
+    if was is None and module is not None:
+        raise InputError("This was fitted without a module of your own. Load it without one.")
+    return Settings(**values | {"module": module})
 
 
 def refuse_changes(before: Settings, now: Settings) -> None:

@@ -42,6 +42,7 @@ def test_a_stored_run_gives_its_agent(proxygp, stored):
 def test_episodic_is_what_format_1_recommended(proxygp):
     then = read_record(FORMATS[0] / "run", "train")["origin"]
     run = proxygp("train", "experiment=episodic", *then["overrides"])
+    then["config"]["kernel"].setdefault("module", None)  # a run treats an absent key as null
     assert read_record(run, "train")["origin"]["config"] == then["config"]
     now, then = (pd.read_csv(d / "episodes.csv") for d in (run, FORMATS[0] / "run"))
     assert now.reward[0] == pytest.approx(then.reward[0], rel=1e-9)

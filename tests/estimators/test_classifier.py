@@ -57,6 +57,40 @@ def test_targets_that_are_not_labels_are_refused(y, cause):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_passes_scikit_learns_estimator_checks():
-    results = check_estimator(Classifier(prior="default", calibrate=False), on_fail=None)
-    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+@pytest.mark.parametrize(
+    ("settings", "cannot_hold"),
+    [
+        ({"prior": "default"}, []),
+        # To a tuned noise, copies of a row say more than its weight does.
+        ({"kernel": "erf", "tune_rows": 50}, ["check_sample_weight_equivalence_on_dense_data"]),
+    ],
+)
+def test_passes_scikit_learns_estimator_checks(settings, cannot_hold):
+    results = check_estimator(Classifier(calibrate=False, **settings), on_fail=None)
+    assert [r["check_name"] for r in results if r["status"] == "failed"] == cannot_hold
+
+
+def test_a_class_whose_rows_all_weigh_zero_stays_a_class():
+    x, y = load_iris(return_X_y=True)
+    model = Classifier(prior="default").fit(x, y, sample_weight=y != 1)
+    assert model.classes_.tolist() == [0, 1, 2] and model.predict_proba(x)[:, 1].max() < 0.2
+    assert (model.predict(x) == y)[y != 1].all()
+
+
+def test_partial_fit_takes_its_arguments_in_either_order():
+    x, y = load_iris(return_X_y=True)
+    x, y, weights = x[:100:5], y[:100:5], np.linspace(0.5, 2, 20)
+
+    def fitted(*given, **named):
+        return Classifier(prior="default").partial_fit(x, y, *given, **named).predict_proba(x)
+
+    both = fitted(classes=[0, 1, 2], sample_weight=weights)
+    assert fitted([0, 1, 2]).shape == both.shape == (20, 3)
+    np.testing.assert_array_equal(fitted([0, 1, 2], weights), both)
+    np.testing.assert_array_equal(fitted(weights, None, [0, 1, 2]), both)
+    for given in ((weights,), (None, weights)):
+        np.testing.assert_array_equal(fitted(*given), fitted(sample_weight=weights))
+    with pytest.raises(InputError, match="could be classes or sample_weight"):
+        fitted(np.arange(20))
+    with pytest.warns(UserWarning, match="read as groups"):
+        fitted(None, np.arange(20) // 2)

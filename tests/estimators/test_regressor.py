@@ -21,6 +21,10 @@ from proxygp.estimators.metrics import score
 from proxygp.likelihoods.calibration import calibrate
 from proxygp.storage import FORMAT_VERSION, write_json
 
+# Copies of a row are evidence that there is no noise, and a weight is not. They are the same
+# thing only while the noise is given.
+CANNOT_HOLD = {"default": [], "tuned": ["check_sample_weight_equivalence_on_dense_data"]}
+
 
 def wave(rows, seed=0, noise=0.1):
     rng = np.random.default_rng(seed)
@@ -88,11 +92,14 @@ def test_works_in_pipelines_and_cross_validation():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_passes_scikit_learns_estimator_checks():
-    model = Regressor(prior="default", width=8, members=2, max_steps=30, calibrate=False)
+@pytest.mark.parametrize(("prior", "posterior"), [("default", "anchored"), ("tuned", "gp")])
+def test_passes_scikit_learns_estimator_checks(prior, posterior):
+    model = Regressor(
+        prior=prior, posterior=posterior, width=8, members=2, max_steps=30, calibrate=False
+    )
     model.compiled = False  # each number of inputs would be compiled apart
     results = check_estimator(model, on_fail=None)
-    assert [r["check_name"] for r in results if r["status"] == "failed"] == []
+    assert [r["check_name"] for r in results if r["status"] == "failed"] == CANNOT_HOLD[prior]
 
 
 @pytest.mark.parametrize("retune", [False, True])
@@ -300,3 +307,38 @@ def test_a_constant_target(rows):
 def test_bad_parameters_are_named(name, value):
     with pytest.raises(InputError, match=name):
         Regressor(**{name: value}).fit(*wave(10))
+
+
+class Shifted(Regressor):
+    def __init__(self, shift=0.0, width=10):
+        super().__init__(width=width, posterior="gp")
+        self.shift = shift
+
+    def predict(self, X):
+        return super().predict(X) + self.shift
+
+
+def test_a_subclass_may_have_a_parameter_of_its_own(tmp_path):
+    x, y = wave(20)
+    model = clone(Shifted(shift=5)).fit(x[:15], y[:15]).partial_fit(x[15:], y[15:])
+    model.save(tmp_path / "model.pt")
+    plain = Regressor(posterior="gp").fit(x[:15], y[:15]).partial_fit(x[15:], y[15:])
+    for each in (model, Shifted.load(tmp_path / "model.pt")):
+        np.testing.assert_allclose(each.predict(x), plain.predict(x) + 5)
+
+
+def test_the_reported_prior_rebuilds_the_proxy_in_the_datas_own_units():
+    x, y = wave(30)
+    x, y = 100 * x + 7, 40 * y - 3
+    model = Regressor("erf + rbf", posterior="gp", calibrate=False).fit(x, y)
+    (output,), (inputs, targets) = model.prior_["outputs"], model.prior_["scaling"].values()
+    arch, values = proxygp.architecture("erf + rbf", 2), output["hyperparameters"]
+    points = torch.tensor((x - inputs["mean"]) / inputs["scale"])
+    kernel = arch.kernel(values=values)(points).to_dense().detach().numpy()
+    weights = np.linalg.solve(kernel + output["noise_variance"] * np.eye(30), y - targets["mean"])
+    np.testing.assert_allclose(kernel @ weights + targets["mean"], model.predict(x), atol=1e-4)
+    draws = arch.sample(points, 2000, width=10, values=values | {"output_bias_variance": 1e4})
+    assert float(draws.var()) == pytest.approx(1e4, rel=0.15)
+    for wrong in ({"erf.weight": 1}, {"erf.weight_variance": [1, 2, 3]}, {"erf.bias_variance": -1}):
+        with pytest.raises(InputError, match="values"):
+            arch.kernel(values=wrong)

@@ -6,7 +6,6 @@ import torch
 from proxygp.posteriors import POSTERIORS
 from proxygp.posteriors.members import mixing
 from proxygp.posteriors.networks import NetworkPaths, Networks
-from proxygp.posteriors.networks.batch import network_size
 from proxygp.priors.architecture import Architecture
 from proxygp.priors.units import UNITS
 from proxygp.proxy.gp import Prior
@@ -24,7 +23,7 @@ def build(expression, inputs, outputs=1, heads=1, members=3, width=7, **options)
         for i in range(outputs)
     ]
     networks = Networks(architecture, width, priors, CPU, heads=heads)
-    assert networks.size == network_size(architecture, width, heads)
+    assert networks.size == architecture.network_size(width, heads)
     torch.manual_seed(0)
     return networks, torch.randn(outputs // heads, members, networks.size)
 

@@ -56,12 +56,11 @@ def test_a_kernel_that_overflows_has_no_likelihood():
     assert model.log_marginal_likelihood() == -math.inf
 
 
-@pytest.mark.parametrize("groups", [None, torch.tensor([0, 0, 5, 1, 0, 1, 2, 3])])
-def test_leaving_out_matches_conditioning_again_on_weighted_rows(groups):
+def test_leaving_out_matches_conditioning_again_on_weighted_rows():
     _, x, y, _ = problem(8, 0.1, "cpu")
     weights, prior = np.geomspace(0.1, 10, 8), Prior(ARCH.fixed_values(), 0.1)
-    found = ProxyGP(ARCH, prior, *map(torch.tensor, (x, y, weights))).leave_one_out(groups)
-    labels, kernel = np.arange(8) if groups is None else groups.numpy(), dense_kernel(x, x)
+    found = ProxyGP(ARCH, prior, *map(torch.tensor, (x, y, weights))).leave_one_out()
+    labels, kernel = np.arange(8), dense_kernel(x, x)
     for row in range(8):
         seen = labels != labels[row]
         noisy = kernel[np.ix_(seen, seen)] + np.diag(0.1 / weights[seen])

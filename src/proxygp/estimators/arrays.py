@@ -14,6 +14,7 @@ from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from proxygp.errors import InputError
+from proxygp.priors.modules import TABLE, Form
 from proxygp.tables import Encoding, table_of_frame
 
 _LARGEST = 1e100  # sums of squares stay finite
@@ -58,6 +59,31 @@ def later_inputs(estimator: BaseEstimator, x: Any, encoding: Encoding | None) ->
     for note in encoded.unseen:
         warnings.warn(note, stacklevel=2)
     return _bounded(_tensor(encoded.values), "inputs")
+
+
+def form_of(x: Any) -> Form:
+    """How a user's module should be given the rows of `x`."""
+    if (frame := _frame(x)) is not None:
+        return Form(integer=all(map(pd.api.types.is_integer_dtype, frame.dtypes)))
+    if isinstance(x, Tensor):
+        form = Form.of(x)
+    else:
+        with _explained():
+            x = np.asarray(x)
+        form = Form(None if x.ndim == 2 else x.shape[1:], x.dtype.kind in "iu")
+    return TABLE if form.shape == () and not form.integer else form
+
+
+def flattened(x: Any, form: Form) -> Any:
+    """Images, sequences or integers, as a table. No gap in them can be filled."""
+    with _explained():
+        values = np.asarray(_plain(x), dtype=float)
+    if form.shape is not None and values.shape[1:] != form.shape:
+        raise InputError(f"X's rows have the shape {values.shape[1:]}, and must be {form.shape}.")
+    if np.isnan(values).any() or (form.integer and (values != values.round()).any()):
+        wanted = "whole numbers, as it did at first" if form.integer else "no NaN"
+        raise InputError(f"X must hold {wanted}, since the module takes it as it is.")
+    return x if form.shape is None else values.reshape(len(values), -1)
 
 
 def targets(estimator: BaseEstimator, y: Any) -> Any:

@@ -18,9 +18,10 @@ from proxygp.estimators.gaps import Gaps, MomentsAt
 from proxygp.model.prior_file import inputs_in_prior_file
 from proxygp.model.table_model import TableModel
 from proxygp.priors.architecture import Architecture
+from proxygp.priors.modules import TABLE, Form
 from proxygp.rows import Moments
 from proxygp.runtime import resolve_device, standard_defaults
-from proxygp.settings import Settings
+from proxygp.settings import DECLARED, Settings
 from proxygp.storage import PathLike, read_state, write_state
 from proxygp.tables import Encoding
 
@@ -56,7 +57,7 @@ class Estimator(BaseEstimator, Settings):
         Rows with one label in `groups` stay together in every fold.
         """
         # Built aside, so that an error or an interrupt leaves any earlier fit as it was.
-        fresh = type(self)(**self.get_params())
+        fresh = self._unfitted()
         fresh._start(X, y, sample_weight, groups)
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(vars(fresh))
@@ -85,9 +86,14 @@ class Estimator(BaseEstimator, Settings):
     @property
     @standard_defaults()
     def prior_(self) -> dict[str, Any]:
-        """What `prior.json` holds."""
-        assert self.model_.tuning is not None
-        return self.model_.tuning.report()
+        """What `prior.json` holds. The prior is for (value − mean) / scale, as in `scaling`."""
+        model = self.model_
+        assert model.tuning is not None
+        scalers = {"inputs": model.x_scaler, "targets": model.y_scaler}
+        scaling = {
+            k: {"mean": s.mean.tolist(), "scale": s.scale.tolist()} for k, s in scalers.items()
+        }
+        return model.tuning.report() | {"scaling": scaling}
 
     @property
     def n_iter_(self) -> int:
@@ -110,8 +116,9 @@ class Estimator(BaseEstimator, Settings):
         write_state(path, self.kind, self.state())
 
     @classmethod
-    def load(cls, path: PathLike, device: str = "auto") -> Self:
-        return cls.from_state(read_state(path, cls.kind), device)
+    def load(cls, path: PathLike, device: str = "auto", *, module: Any = None) -> Self:
+        """A file holds no code, so a model of your own `module` needs that again."""
+        return cls.from_state(read_state(path, cls.kind), device, module)
 
     def state(self) -> dict[str, Any]:
         check_is_fitted(self)
@@ -123,15 +130,18 @@ class Estimator(BaseEstimator, Settings):
             "columns": self.columns_,
             "group_labels": self._group_labels,
             "weight_unit": self._weight_unit,
+            "own_parameters": {
+                k: v for k, v in self.get_params(False).items() if k not in DECLARED
+            },
         }
 
     @classmethod
     @standard_defaults()
-    def from_state(cls, state: dict[str, Any], device: str = "auto") -> Self:
+    def from_state(cls, state: dict[str, Any], device: str = "auto", module: Any = None) -> Self:
         try:
-            model = TableModel.from_state(state["model"], device)
-            estimator = cls(**asdict(model.settings))
-            estimator.model_ = model
+            model = TableModel.from_state(state["model"], device, module)
+            estimator = cls(**state.get("own_parameters", {}))
+            estimator.__dict__.update(vars(model.settings), model_=model)
             estimator._restore(state)
         except (KeyError, TypeError) as error:
             raise InputError(f"The saved model is incomplete ({error}). Save it again.") from None
@@ -140,7 +150,9 @@ class Estimator(BaseEstimator, Settings):
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds no tensor of a GPU, so that it opens on any machine."""
         state = dict(super().__getstate__())
-        return state | {"model_": self.model_.state()} if "model_" in state else state
+        if "model_" not in state:
+            return state
+        return state | {"model_": self.model_.state(), "_module": self.model_.settings.module}
 
     @standard_defaults()
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -150,7 +162,9 @@ class Estimator(BaseEstimator, Settings):
                 resolve_device(device)
             except InputError:
                 device, state = "cpu", state | {"device": "cpu"}
-            state = state | {"model_": TableModel.from_state(state["model_"], device)}
+            state, module = dict(state), state.get("_module")
+            state.pop("_module", None)
+            state["model_"] = TableModel.from_state(state["model_"], device, module)
         super().__setstate__(state)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -166,15 +180,27 @@ class Estimator(BaseEstimator, Settings):
         return [str(name) for name in getattr(self, "feature_names_in_", unnamed)]
 
     def _settings(self) -> Settings:
-        return Settings(**self.get_params())
+        return Settings(**{name: getattr(self, name) for name in DECLARED})
+
+    def _unfitted(self) -> Self:
+        """A subclass may have parameters of its own, and may keep ours out of its signature."""
+        fresh = type(self)(**self.get_params(deep=False))
+        fresh.__dict__.update({name: getattr(self, name) for name in DECLARED})
+        return fresh
+
+    def _given_module(self) -> Any:
+        return self.kernel if callable(self.kernel) else self.module
 
     def _encoded(self, X: Any) -> Tensor:
         check_is_fitted(self)
         encoding = None if self.columns_ is None else Encoding.from_dict(self.columns_)
+        if self.model_.form != TABLE:
+            X = arrays.flattened(X, self.model_.form)
         return arrays.later_inputs(self, X, encoding)
 
     def _start(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
-        x, encoding = arrays.first_inputs(self, X)
+        form = TABLE if self._given_module() is None else arrays.form_of(X)
+        x, encoding = arrays.first_inputs(self, X if form == TABLE else arrays.flattened(X, form))
         self.columns_ = None if encoding is None else encoding.to_dict()
         self._group_labels, self._weight_unit = [], 1.0
         rows, width = self._batch(x, y, sample_weight, groups), x.shape[1]
@@ -184,11 +210,13 @@ class Estimator(BaseEstimator, Settings):
             raise InputError("X holds nothing but NaN. Give at least one input with values.")
         features = self._features() if encoding is None else encoding.names
         self._gaps = Gaps.of(rows.x)
+        if self._given_module() is not None:  # it has no input to spare for an indicator
+            self._gaps.marked = []
         if (known := inputs_in_prior_file(self.prior_file)) is not None:
             self._gaps = self._gaps.as_named(features, known)
         inputs = self._gaps.names(features)
-        targets, names = self._first_targets(rows.y, rows.values)
-        self.model_ = TableModel(self._settings(), inputs, names)
+        targets, names = self._first_targets(rows.y, rows.values, form)
+        self.model_ = TableModel(self._settings(), inputs, names, form=form)
         if rows.weights is not None and not self._noise_is_given():
             self._weight_unit = float(rows.weights.mean())  # so intervals are an average row's
         self._learn(rows, targets)
@@ -231,7 +259,7 @@ class Estimator(BaseEstimator, Settings):
         if state["named_inputs"]:
             self.feature_names_in_ = np.array(features, dtype=object)
 
-    def _first_targets(self, y: Any, values: Any) -> tuple[Tensor, list[str]]:
+    def _first_targets(self, y: Any, values: Any, form: Form) -> tuple[Tensor, list[str]]:
         """The model's targets `[rows, targets]`, and their names. See `Batch` for the arguments."""
         raise NotImplementedError
 

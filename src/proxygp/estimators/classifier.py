@@ -1,5 +1,6 @@
 """Classification, as a scikit-learn estimator."""
 
+import warnings
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from proxygp.likelihoods.labels import SoftmaxLink
 from proxygp.model.label_kernel import KERNELS, label_kernel
 from proxygp.model.tuning import is_auto
 from proxygp.posteriors.folds import calibration_folds
+from proxygp.priors.modules import Form, ModuleArchitecture
 from proxygp.rows import Rows
 from proxygp.runtime import plain_autograd, standard_defaults
 from proxygp.settings import Settings, described
@@ -47,12 +49,27 @@ also decide whether it has a length for each input.
         return {k: v for k, v in cls().get_params().items() if v != getattr(Settings, k)}
 
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, classes: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *given: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
     ) -> Self:
-        """Add rows. In the first call, `classes` may list labels that only later rows will have."""
+        """Add rows. In the first call, `classes` may list labels that only later rows will have.
+
+        By position, `classes, sample_weight` and `sample_weight, groups, classes` both work.
+        """
+        named = {"classes": classes, "sample_weight": sample_weight, "groups": groups}
+        named = {name: value for name, value in named.items() if value is not None}
+        if given:
+            return self.partial_fit(
+                X, y, **_by_name(given, arrays.targets(self, y), named), **named
+            )
         if self.__sklearn_is_fitted__() or classes is None:
             return super().partial_fit(X, y, sample_weight, groups)
-        fresh = type(self)(**self.get_params())
+        fresh = self._unfitted()
         fresh.classes_ = np.unique(classes)
         with standard_defaults():
             fresh._start(X, y, sample_weight, groups)
@@ -79,38 +96,55 @@ also decide whether it has a length for each input.
         settings = super()._settings()
         if settings.kernel == "auto" and settings.prior != "tuned":  # there are no lengths to tune
             settings.kernel = KERNELS[0]
+        if self._given_module() is not None and settings.posterior == Classifier.posterior:
+            settings.posterior = "anchored"
         return settings
+
+    def _batch(self, x: Tensor, y: Any, sample_weight: Any, groups: Any) -> Batch:
+        if not hasattr(self, "model_"):  # before rows of no weight are left out
+            labels = arrays.targets(self, y)
+            try:
+                check_classification_targets(labels)
+                self.classes_ = getattr(self, "classes_", np.unique(labels))
+            except (TypeError, ValueError) as error:
+                raise InputError(f"y must hold labels of one type: {error}") from None
+        return super()._batch(x, y, sample_weight, groups)
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         self.classes_, self._link = np.array(*state["classes"]), SoftmaxLink(*state["link"])
 
-    def _first_targets(self, y: Any, values: Any) -> tuple[Tensor, list[str]]:
+    def _first_targets(self, y: Any, values: Any, form: Form) -> tuple[Tensor, list[str]]:
         if self.likelihood not in ("gaussian", "auto"):
             raise InputError(f"likelihood={self.likelihood} is for numbers. Leave it out.")
-        try:
-            check_classification_targets(values)
-            self.classes_ = getattr(self, "classes_", np.unique(values))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"y must hold labels of one type: {error}") from None
         if not 2 <= len(self.classes_) <= MAX_CLASSES:
             raise InputError(
                 f"y has {len(self.classes_)} class(es), and must have from 2 to {MAX_CLASSES}. Add "
                 "rows of another class, or merge rare ones."
             )
         (name,) = arrays.target_names(y, 1)
-        targets = self._more_targets(y, values)
+        targets = self._indicators(values)
+        if len(self.classes_) == 2 and not self._has_two_outputs(form):
+            targets = targets[:, 1:]
         return targets, [f"{name}={label}" for label in self.classes_[-targets.shape[1] :]]
 
+    def _has_two_outputs(self, form: Form) -> bool:
+        """Two classes need one indicator, but a module that is already built may have two."""
+        if not isinstance(module := self._given_module(), torch.nn.Module):
+            return False
+        return ModuleArchitecture(module, self._gaps.width, form).outputs == 2
+
     def _more_targets(self, y: Any, values: Any) -> Tensor:
+        return self._indicators(values)[:, -len(self.model_.targets) :]
+
+    def _indicators(self, values: Any) -> Tensor:
         places = {label: place for place, label in enumerate(self.classes_.tolist())}
         if unknown := [label for label in values.tolist() if label not in places]:
             raise InputError(
                 f"y has the new label {unknown[0]!r}. Call fit again, or list every label in "
                 "classes= at the first partial_fit."
             )
-        indicators = torch.eye(len(places)).double()[[places[a] for a in values.tolist()]]
-        return indicators[:, 1:] if len(places) == 2 else indicators
+        return torch.eye(len(places)).double()[[places[a] for a in values.tolist()]]
 
     def _learn(self, rows: Batch, targets: Tensor) -> None:
         model = self.model_
@@ -135,3 +169,30 @@ also decide whether it has a length for each input.
         if (tuning := model.tuning or model.given_tuning) is not None:
             return tuning.kernel
         return label_kernel(model.settings, rows, model.inputs, model.targets)
+
+
+def _by_name(given: tuple[Any, ...], labels: NDArray[Any], named: dict[str, Any]) -> dict[str, Any]:
+    """What `partial_fit` was given after `y`, in scikit-learn's order or in that of `fit`."""
+    if len(given) > 3:
+        raise TypeError("partial_fit takes at most three arguments after X and y.")
+
+    def could_weigh(value: Any) -> bool:
+        array = np.asarray(value)
+        return array.dtype.kind in "biuf" and array.shape in ((), labels.shape) and array.min() >= 0
+
+    first, open_to_both = np.asarray(given[0]), len(given) < 3 and "classes" not in named
+    is_classes = False
+    if open_to_both and "sample_weight" in named:
+        is_classes = given[0] is not None
+    elif open_to_both and given[0] is None and len(given) == 2 and could_weigh(given[1]):
+        is_classes = "groups" in named or bool((np.asarray(given[1]) % 1).any())
+        if not is_classes:
+            problem = "The fourth argument could be groups or sample_weight, and is read as groups."
+            warnings.warn(f"{problem} Give it by name.", stacklevel=3)
+    elif open_to_both and first.ndim == 1:
+        distinct = len(listed := set(first.tolist())) == len(first)
+        is_classes = distinct and (listed >= set(labels.tolist()) or not could_weigh(first))
+        if is_classes and could_weigh(first):
+            raise InputError("The third argument could be classes or sample_weight. Name it.")
+    order = ("classes", "sample_weight") if is_classes else ("sample_weight", "groups", "classes")
+    return {name: value for name, value in zip(order, given, strict=False) if value is not None}

@@ -16,6 +16,7 @@ from proxygp.estimators.base import Array, Batch, Estimator
 from proxygp.likelihoods.base import Distribution, log_density
 from proxygp.model.proxy_view import proxy_moments
 from proxygp.model.tuning import refuse_reordering
+from proxygp.priors.modules import Form
 from proxygp.runtime import standard_defaults
 from proxygp.settings import AUTO, described
 
@@ -96,7 +97,7 @@ After fitting, `prior_` holds what `prior.json` would, and `likelihood_` each ta
         super()._restore(state)
         self._flat_target = state["flat_target"]
 
-    def _first_targets(self, y: Any, values: Tensor) -> tuple[Tensor, list[str]]:
+    def _first_targets(self, y: Any, values: Tensor, form: Form) -> tuple[Tensor, list[str]]:
         self._flat_target, values = values.dim() == 1, values.reshape(len(values), -1)
         return values, arrays.target_names(y, values.shape[1])
 
@@ -112,7 +113,7 @@ After fitting, `prior_` holds what `prior.json` would, and `likelihood_` each ta
         model = self.model_
         if len(model.x) == 1:
             problem = "One row says nothing of the noise, so the intervals mean nothing. Add rows."
-        elif model.settings.members == 1 and not model.moments(model.x[:1] + 1).variance.any():
+        elif model.settings.members == 1 and not model.moments(model.x[:1]).variance.any():
             problem = "members=1 has no spread, so intervals do not widen away from the data."
             problem += " Use members=5, or posterior=gp."
         else:

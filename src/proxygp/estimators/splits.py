@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from proxygp.errors import InputError
+from proxygp.rows import numbered
 from proxygp.runtime import stream_seed
 
 _LEAST_TRAINING_ROWS = 2
@@ -60,7 +62,7 @@ def hold_out(
 
 def settings_of(x: pd.DataFrame) -> Numbers:
     """A number for each row, the same where the inputs are."""
-    return np.asarray(pd.factorize(pd.util.hash_pandas_object(x + 0.0, index=False))[0])
+    return numbered(torch.tensor(x.to_numpy(float))).numpy()
 
 
 def _ways_to_bind(x: pd.DataFrame, groups: ArrayLike | None, fraction: float) -> list[Numbers]:

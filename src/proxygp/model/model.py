@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -11,22 +11,25 @@ from torch import Tensor
 
 from proxygp import checks
 from proxygp.errors import InputError, SettingError
+from proxygp.imports import named, no_imports
 from proxygp.likelihoods import LIKELIHOODS, Likelihood
 from proxygp.likelihoods.base import Distribution
 from proxygp.model import repeats
 from proxygp.model.calibration import calibrated
 from proxygp.model.likelihood_choice import Kinds, Twin, choose_likelihood, reweigh
+from proxygp.model.modules import module_architecture, with_module
 from proxygp.model.observations import Observations
 from proxygp.model.prior_choice import Columns, choose_priors
 from proxygp.model.prior_file import read_prior_file
-from proxygp.model.scaling import Scaler
+from proxygp.model.scaling import Scaler, outgrown
 from proxygp.model.tuning import Tuning, architecture_for, rescale_periods
 from proxygp.posteriors import POSTERIORS, Paths, Posterior
+from proxygp.priors.modules import TABLE, Form
 from proxygp.progress import stages
 from proxygp.proxy.gp import Prior
 from proxygp.rows import Moments, Rows
 from proxygp.runtime import plain_autograd, standard_defaults
-from proxygp.settings import Settings, checked, refuse_changes
+from proxygp.settings import Settings, checked, refuse_changes, restored, stored
 
 _RETUNE_GROWTH = 1.25
 _STORED = ("x", "y", "weights", "groups", "trust", "transforms")
@@ -45,20 +48,24 @@ class Model(Observations):
         targets: Sequence[str],
         *,
         transforms: bool = True,
+        form: Form = TABLE,
     ) -> None:
         """Refuses settings that will not fit these columns, before there are any rows.
 
         Without `transforms`, only likelihoods that keep the targets' units are allowed.
+        `form` is how a user's module wants its rows. Only a table's are standardised.
         """
         super().__init__(inputs, targets)
         self.settings = settings = checked(settings)
-        self.transforms = transforms
-        checks.one_of("posterior", settings.posterior, POSTERIORS)
+        self.transforms, self.form = transforms, form
         checks.one_of("likelihood", settings.likelihood, [*self._allowed_kinds(), "auto"])
+        self.module = module_architecture(settings, len(inputs), len(targets), form)
         self.tuning: Tuning | None = None
         self.posterior = self._new_posterior()
         self.tune_seconds = self.fit_seconds = 0.0  # of the last `learn`
-        self.given_tuning = read_prior_file(settings, inputs, targets, self._possible_kinds())
+        self.given_tuning = read_prior_file(
+            with_module(settings, self.module), inputs, targets, self._possible_kinds()
+        )
 
     def learn(
         self,
@@ -85,7 +92,7 @@ class Model(Observations):
         previous, given = self.tuning, self.tuning if rescale else None
         if previous is None:
             given = self.given_tuning
-        elif self._outgrew(previous.rows, any(kind.weighs() for own in kinds for kind in own)):
+        elif self._outgrew(previous.rows, kinds):
             # A prior and weights that suited the old scale are no place to start from.
             previous, given = None, previous if self.settings.prior_file and not retune else given
         tunes = previous is None or bool(retune) or ruled_out or rescale
@@ -163,7 +170,9 @@ class Model(Observations):
         """Everything that a model with rows knows, as tensors and plain data."""
         assert self.tuning is not None
         return {
-            "settings": asdict(self.settings),
+            "settings": stored(self.settings),
+            "form": tuple(self.form),
+            "module": self.module and self.module.state(),
             **{name: getattr(self, name) for name in _STORED},
             "x_scaler": list(self.x_scaler),
             "y_scaler": list(self.y_scaler),
@@ -174,12 +183,21 @@ class Model(Observations):
 
     @classmethod
     @standard_defaults()
-    def from_state(cls, state: dict[str, Any], device: str = "auto") -> Self:
-        tuning = Tuning.from_report(state["tuning"])
-        settings = Settings(**state["settings"] | {"device": device})
+    def from_state(cls, state: dict[str, Any], device: str = "auto", module: Any = None) -> Self:
+        """`module` is the setting of that name, for a model that had one."""
+        if isinstance(module, str):
+            named(module)  # the caller's, which may be imported
+        with no_imports():
+            return cls._from_state(state, restored(state["settings"] | {"device": device}, module))
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any], settings: Settings) -> Self:
+        tuning, form = Tuning.from_report(state["tuning"]), Form(*state.get("form", TABLE))
         # The prior file has done its work, and need not exist any more.
         targets = [output.name for output in tuning.outputs]
-        model = cls(replace(settings, prior_file=None), tuning.inputs, targets)
+        model = cls(replace(settings, prior_file=None), tuning.inputs, targets, form=form)
+        if model.module is not None:
+            model.module.restore(state["module"])
         model.settings, model.tuning = checked(settings), tuning
         for name in _STORED:
             setattr(model, name, state[name])
@@ -189,6 +207,15 @@ class Model(Observations):
         model.posterior = model._new_posterior()
         model.posterior.restore(state["posterior"], model.scaled_rows(), model.priors())
         return model
+
+    def _outgrew(self, scaled: int, kinds: Sequence[Kinds]) -> bool:
+        """Whether later rows are far off the scale of the first `scaled`."""
+        x, y = self.x, self.latent_y()
+        moved = outgrown(y[:scaled], y[scaled:], targets=True)
+        # A likelihood that weighs rows deals with outliers, if it has a scale to judge them by.
+        weighed = torch.tensor([any(kind.weighs() for kind in own) for own in kinds])
+        moved &= ~(weighed & Scaler.fit(y[:scaled], True).varies(y[:scaled]))
+        return bool(moved.any() or (self.form == TABLE and outgrown(x[:scaled], x[scaled:]).any()))
 
     def _restore_repeats(self, state: dict[str, Any]) -> None:
         """Agents of format 2 discounted repeated rows, and go on trusting them that much."""
@@ -226,7 +253,8 @@ class Model(Observations):
 
     def _working_settings(self) -> Settings:
         tuned = POSTERIORS[self.settings.posterior].uses_tuned_prior
-        return self.settings if tuned else replace(self.settings, prior="default")
+        settings = with_module(self.settings, self.module)
+        return settings if tuned else replace(settings, prior="default")
 
     def _new_posterior(self) -> Posterior:
         settings = self._working_settings()
@@ -234,8 +262,8 @@ class Model(Observations):
         return POSTERIORS[settings.posterior](settings, architecture, len(self.targets))
 
     def _choose_likelihoods(self, kinds: Sequence[Kinds]) -> None:
-        settings = self.settings
-        self.x_scaler = Scaler.fit(self.x, settings.standardize)
+        settings = with_module(self.settings, self.module)
+        self.x_scaler = Scaler.fit(self.x, settings.standardize and self.form == TABLE)
         rows, scale = self.given_rows(), self.x_scaler.scale
         choices = [
             choose_likelihood(own, rows.output(i), settings, Columns(self.inputs, [name], scale))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from proxygp.likelihoods import Likelihood
-from proxygp.model.scaling import Scaler, outgrown
+from proxygp.model.scaling import Scaler
 from proxygp.rows import Rows
 
 
@@ -47,14 +47,6 @@ class Observations:
             self.groups = torch.cat([old, alone[known:] if groups is None else groups])
         self.x, self.y = torch.cat([self.x, x]), torch.cat([self.y, y])
         self.trust = torch.cat([self.trust, torch.ones_like(y)])
-
-    def _outgrew(self, scaled: int, may_be_outliers: bool) -> bool:
-        """Whether later rows are far off the scale of the first `scaled`."""
-        x, y = self.x, self.latent_y()
-        moved = outgrown(y[:scaled], y[scaled:], targets=True)
-        if may_be_outliers:  # which a likelihood will distrust, if it has a scale to judge them by
-            moved &= ~Scaler.fit(y[:scaled], True).varies(y[:scaled])
-        return bool(moved.any() or outgrown(x[:scaled], x[scaled:]).any())
 
     def _raw_rows(self) -> Rows:
         return Rows.of(self.x, self.y, self.weights, self.groups)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from proxygp.errors import InputError, about
+from proxygp.imports import no_imports
 from proxygp.model.likelihood_choice import Kinds
 from proxygp.model.tuning import Tuning, architecture_for, is_auto, refuse_reordering
 from proxygp.priors.architecture import OUTPUT_BIAS, Architecture
@@ -63,7 +64,8 @@ def _read(path: str, settings: Settings, inputs: Sequence[str], targets: Sequenc
             )
     refuse_reordering("The inputs", tuning.inputs, inputs)
     refuse_reordering("The targets", [output.name for output in tuning.outputs], targets)
-    architecture = architecture_for(settings, len(inputs), tuning)
+    with no_imports():  # under kernel=auto, the expression is the file's
+        architecture = architecture_for(settings, len(inputs), tuning)
     outputs = (replace(o, prior=_fitted(o.prior, architecture, path)) for o in tuning.outputs)
     return replace(tuning, outputs=tuple(outputs))
 

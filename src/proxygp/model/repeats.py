@@ -7,16 +7,15 @@ tell the tuner that there is hardly any noise, and the model that it may bend to
 import torch
 from torch import Tensor
 
-from proxygp.rows import Moments, Rows
+from proxygp.rows import Moments, Rows, numbered
 
 _LEAST_SETTINGS = 10  # with fewer, new rows are further readings of the known ones
 
 
 def settings_of(x: Tensor) -> Tensor | None:
     """Each row's setting, numbered from 0. None if all differ, or if there are only a few."""
-    numbers: dict[bytes, int] = {}
-    settings = [numbers.setdefault(row.tobytes(), len(numbers)) for row in (x + 0.0).numpy()]
-    return torch.tensor(settings) if _LEAST_SETTINGS <= len(numbers) < len(x) else None
+    settings = numbered(x)
+    return settings if _LEAST_SETTINGS <= len(settings.bincount()) < len(x) else None
 
 
 def discounted(rows: Rows, settings: Tensor | None, correlation: Tensor) -> Rows:
@@ -66,8 +65,9 @@ class Known:
 
     def __init__(self, x: Tensor, rows: Rows, settings: Tensor, correlation: Tensor) -> None:
         means, counts = averaged(rows, settings), settings.bincount()[:, None]
-        places = {_key(means.x[i]): i for i in (counts[:, 0] > 1).nonzero()[:, 0].tolist()}
-        place = torch.tensor([places.get(_key(point), -1) for point in x])
+        known = means.x[(repeated := (counts[:, 0] > 1).nonzero()[:, 0])]
+        numbers = numbered(torch.cat([known, x.detach()]))[len(known) :]
+        place = torch.cat([repeated, repeated.new_tensor([-1])])[numbers.clamp_max(len(known))]
         self._repeated, self._means, self._counts = (
             (place >= 0)[:, None],
             means.take(place),
@@ -91,7 +91,3 @@ class Known:
         return Moments(
             mean, variance, (of_mean * self._counts).where(self._repeated, moments.noise)
         )
-
-
-def _key(point: Tensor) -> bytes:
-    return (point.numpy() + 0.0).tobytes()  # adding 0 turns −0 into 0

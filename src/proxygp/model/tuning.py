@@ -89,6 +89,8 @@ def architecture_for(settings: Settings, inputs: int, tuning: Tuning | None = No
 
     Until `kernel=auto` has a `tuning`, and for a posterior that takes none, it is the default.
     """
+    if isinstance(settings.module, Architecture):
+        return settings.module
     tuned = settings.prior == "tuned"
     expression = tuning.kernel if tuning else settings.kernel
     if is_auto(expression):

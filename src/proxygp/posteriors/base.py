@@ -8,6 +8,9 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
+from proxygp import checks
+from proxygp.errors import about
+from proxygp.imports import named_subclass
 from proxygp.native.function import CompiledPaths
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
@@ -15,7 +18,17 @@ from proxygp.rows import Moments, Rows
 from proxygp.runtime import resolve_device
 from proxygp.settings import Settings
 
-POSTERIORS: dict[str, type["Posterior"]] = {}
+
+class _Posteriors(dict[str, type["Posterior"]]):
+    def __missing__(self, name: str) -> type["Posterior"]:
+        """A user's own, by its dotted path."""
+        if "." not in name:
+            checks.one_of("posterior", name, self)
+        with about("posterior"):
+            return named_subclass(name, Posterior)
+
+
+POSTERIORS = _Posteriors()
 
 
 class Paths(ABC):
@@ -41,6 +54,7 @@ class Posterior(ABC):
 
     name: ClassVar[str]
     uses_tuned_prior: ClassVar[bool] = True
+    takes_modules: ClassVar[bool] = False  # a user's own, in place of an expression
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

@@ -101,15 +101,16 @@ class Architecture:
         self,
         batch_shape: Sequence[int] = (),
         *,
-        values: Values | None = None,
+        values: Mapping[str, Any] | None = None,
         active_dims: Sequence[int] | None = None,
     ) -> ArchitectureKernel:
         """The covariance of this prior, as a GPyTorch kernel whose hyperparameters can be tuned.
 
         `active_dims` picks the architecture's inputs from the columns of a wider array.
         """
-        values = values or self.fixed_values()
-        return ArchitectureKernel(self, values, torch.Size(batch_shape), active_dims)
+        return ArchitectureKernel(
+            *self._completed_values(values), torch.Size(batch_shape), active_dims
+        )
 
     @standard_defaults()
     def sample(
@@ -119,10 +120,10 @@ class Architecture:
         width: int = 1000,
         seed: int = 0,
         *,
-        values: Values | None = None,
+        values: Mapping[str, Any] | None = None,
     ) -> Tensor:
         """Finite networks from this prior, evaluated at `x`: `[draws, len(x)]`."""
-        return sample_networks(self, values or self.fixed_values(), x, draws, width, seed)
+        return sample_networks(*self._completed_values(values), x, draws, width, seed)
 
     def fixed_values(self) -> dict[str, Tensor]:
         """The hyperparameters as the expression gives them."""
@@ -234,6 +235,51 @@ class Architecture:
         no_points = torch.zeros(self.input_dim, 0, dtype=torch.float64)
         self.network(self.fixed_values(), no_points, width, record)
         return shapes
+
+    def network_size(self, width: int, heads: int = 1) -> int:
+        """The weights in one network, without making any."""
+        single = sum(rows * columns for rows, columns in self.weight_shapes(width))
+        return single + (heads - 1) * (len(self.terms) * width + self.output_bias)
+
+    def activations(self, width: int) -> int:
+        """About how many numbers one point passes through."""
+        return sum(rows for rows, _ in self.weight_shapes(width))
+
+    def _completed_values(self, values: Mapping[str, Any] | None) -> tuple["Architecture", Values]:
+        """Users' values, such as a `prior_`'s, with the architecture that has them all."""
+        given = values or {}
+        whole = self
+        if OUTPUT_BIAS in given and not self.output_bias:
+            whole = Architecture(self.expression, self.input_dim, ard=self.ard, output_bias=True)
+        result = whole.fixed_values()
+        for key, value in given.items():
+            if key not in result:
+                raise InputError(f"values has {key!r}, and {self!r} has {', '.join(result)}.")
+            result[key] = whole._checked_value(key, value)
+        return whole, result
+
+    def _checked_value(self, key: str, value: Any) -> Tensor:
+        label, _, name = key.partition(".")
+        sizes = {1}
+        if label in self.labels and name != "output_variance":
+            place = self.labels.index(label)
+            with_ard = parse(self.expression, self.input_dim, ard=True)[0][place]
+            per_input = name in ("weight_variance", "width_variance")
+            dims = len(with_ard.dims) if per_input else len(with_ard.settings[name].value)
+            sizes.add(dims)
+        try:
+            tensor = (
+                value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
+            )
+        except (TypeError, ValueError, RuntimeError):
+            tensor = torch.tensor(math.nan)
+        tensor = torch.atleast_1d(tensor)
+        if tensor.shape[-1] not in sizes or not (tensor.isfinite() & (tensor >= 0)).all():
+            lists = f", or a list of {max(sizes)}" * (max(sizes) > 1)
+            raise InputError(f"values[{key!r}] must be a positive number{lists}, not {value!r}.")
+        if tensor.shape[-1] > 1:
+            return tensor
+        return tensor.expand(*tensor.shape[:-1], len(self.settings[key].value))
 
     def _hyperparameters(self, values: Values, atom: int) -> dict[str, Tensor]:
         label = self.labels[atom]

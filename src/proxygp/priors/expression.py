@@ -15,7 +15,8 @@ MAX_NESTING = 16
 MAX_ATOMS = 32
 MAX_TERMS = 64
 
-_TOKEN = re.compile(r"(?P<number>-?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)|[A-Za-z_]\w*|\S", re.ASCII)
+_PATH = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*"
+_TOKEN = re.compile(rf"(?P<number>-?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)|{_PATH}|\S", re.ASCII)
 
 Terms = list[tuple[int, ...]]
 
@@ -48,8 +49,8 @@ def _unknown_unit(name: str) -> str:
     if not name.isidentifier():
         return expected
     return (
-        f"{expected}. If {name} is a unit of your own, import its class first, or install the "
-        f"package that lists it under {ENTRY_POINTS}"
+        f"{expected}. If {name} is a unit of your own, import its class, give its dotted path, or "
+        f"install the package that lists it under {ENTRY_POINTS}"
     )
 
 
@@ -117,7 +118,13 @@ class _Parser:
 
     def atom(self) -> Atom:
         name = self.token
-        if (kind := find_unit(name)) is None:
+        try:
+            kind = find_unit(name)
+        except InputError as error:
+            if "." not in name:
+                raise
+            self.fail(str(error).removesuffix("."))
+        if kind is None:
             self.fail(_unknown_unit(name))
         if len(self.atoms) == MAX_ATOMS:
             self.fail(f"there are more than the limit of {MAX_ATOMS} units")

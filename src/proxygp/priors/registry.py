@@ -7,6 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING
 
 from proxygp.errors import InputError
+from proxygp.imports import named_subclass
 
 if TYPE_CHECKING:
     from proxygp.priors.units.base import Unit
@@ -37,6 +38,10 @@ def register(unit: type["Unit"]) -> None:
 
 def find_unit(name: str) -> type["Unit"] | None:
     """Imports only the packages that offer this name, so a broken one stops no other work."""
+    if re.match(r"\w+\.[A-Za-z_]", name):
+        from proxygp.priors.units.base import Unit  # which imports this module
+
+        return named_subclass(name, Unit)
     for entry in _installed():
         if entry.name == name:
             _load(entry)

@@ -69,18 +69,10 @@ class ProxyGP:
             variances.append(prior - explained.square().sum(0))
         return self._moments(torch.cat(means), torch.cat(variances))
 
-    def leave_one_out(self, groups: Tensor | None = None) -> Moments:
-        """At each training row, from the other rows, or from the rows of the other `groups`."""
-        precision, alpha = torch.cholesky_inverse(self._factor), self._evidence.alpha
-        variance = 1 / precision.diagonal()
-        residual = alpha * variance
-        if groups is not None:
-            labels, counts = groups.unique(return_counts=True)
-            for label in labels[counts > 1]:
-                (rows,) = (groups == label).nonzero(as_tuple=True)
-                covariance = precision[rows[:, None], rows].inverse()
-                variance[rows], residual[rows] = covariance.diagonal(), covariance @ alpha[rows]
-        return self._moments(self.y - residual, variance - self._noise)
+    def leave_one_out(self) -> Moments:
+        """At each training row, from the other rows."""
+        variance = 1 / torch.cholesky_inverse(self._factor).diagonal()
+        return self._moments(self.y - self._evidence.alpha * variance, variance - self._noise)
 
     def predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The posterior mean, and a standard deviation that includes the noise."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,7 @@ class _End(NamedTuple):
     cost: float
 
 
+@singledispatch
 def tune(
     architecture: Architecture,
     rows: Rows,
@@ -66,7 +68,7 @@ def tune(
     """
     blocks = torch.arange(rows.size)[None] if blocks is None else blocks
     require_memory_to_tune(architecture, rows.x[blocks[0]], len(starts) if settings.shared else 1)
-    _keep_heap()
+    keep_heap()
     objective = _Objective(architecture, rows, settings, blocks)
     choices = [
         [start] if warm else starting_priors(architecture, rows.x, y, start, weights)
@@ -146,7 +148,7 @@ def _focused(architecture: Architecture, start: Prior, relevant: list[int]) -> P
     return Prior(values, start.noise)
 
 
-def _keep_heap() -> None:
+def keep_heap() -> None:
     """Freeing one large block makes glibc keep that much of its heap (see `man mallopt`).
 
     Otherwise it returns every evaluation's matrices to the system, which doubles the time.
@@ -154,7 +156,7 @@ def _keep_heap() -> None:
     torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
-class _Problem:
+class Problem:
     """Outputs that are tuned together. A point lists the logs that they share, then their own."""
 
     def __init__(self, outputs: list[int], hyperpriors: list[Hyperpriors], own: Array) -> None:
@@ -164,7 +166,7 @@ class _Problem:
         # `point[places]` gives each output's logs.
         self.places = np.empty((len(outputs), len(own)), int)
         self.places[:, own == 0] = np.arange(shared)
-        self.places[:, own == 1] = np.arange(shared, self.size).reshape(-1, each)
+        self.places[:, own == 1] = np.arange(shared, self.size).reshape(len(outputs), each)
         self.centre, self.lower, self.upper = (
             self._join([getattr(h, name) for h in self.hyperpriors])
             for name in ("centre", "lower", "upper")
@@ -238,7 +240,7 @@ class _Objective:
         own = np.repeat([*last_layer, True], [*self.sizes.values(), 1])
         outputs = list(range(len(self.y)))
         together = [outputs] if settings.shared else [[output] for output in outputs]
-        self.problems = [_Problem(some, hyperpriors, own) for some in together]
+        self.problems = [Problem(some, hyperpriors, own) for some in together]
 
     def minimise(self, starts: list[list[Array]], steps: int, tolerance: float) -> list[_End]:
         """The best that each problem reaches from any of its starts."""
@@ -253,7 +255,7 @@ class _Objective:
         return [min((next(results) for _ in some), key=lambda t: t.cost) for some in starts]
 
     def _descend(
-        self, runs: list[tuple[_Problem, Array]], steps: int, tolerance: float
+        self, runs: list[tuple[Problem, Array]], steps: int, tolerance: float
     ) -> list[_End]:
         ends = run_together(
             [problem.descent(start, steps, tolerance) for problem, start in runs],
@@ -261,7 +263,7 @@ class _Objective:
         )
         return [_End(end.point, end.cost) for end in ends]
 
-    def evaluate(self, points: list[tuple[_Problem, Array]]) -> list[Trial]:
+    def evaluate(self, points: list[tuple[Problem, Array]]) -> list[Trial]:
         logs = np.concatenate([point[problem.places] for problem, point in points])
         numbers = torch.from_numpy(np.exp(logs)).to(self.x)
         outputs = torch.tensor([output for problem, _ in points for output in problem.outputs])

@@ -11,6 +11,7 @@ from proxygp.cli.job import Job
 from proxygp.cli.schemas.tables import PredictConfig
 from proxygp.estimators.classifier import Classifier
 from proxygp.estimators.regressor import Regressor
+from proxygp.imports import named
 from proxygp.storage import read_state
 from proxygp.tables import render_csv
 
@@ -23,7 +24,9 @@ def run(config: PredictConfig, job: Job) -> None:
     job.refuse_used_directory()
     state = read_state(job.path(config.model), *_KINDS)
     kind = state.get("kind", Regressor.kind)  # format 1 had no other
-    model = _KINDS[kind].from_state(state, config.device)
+    for module in config.imports:
+        named(module)
+    model = _KINDS[kind].from_state(state, config.device, config.kernel.module)
     data = read_candidates(model, config, job, gaps=True)
     with job.recording(job.describe(config)) as record:
         record.write("predictions.csv", render_csv(data.table, predicted_columns(model, data)))

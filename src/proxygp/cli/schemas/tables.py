@@ -19,10 +19,17 @@ class FitConfig(ModelConfig):
 
 
 @dataclass
+class OwnModule:
+    module: str | None = None
+
+
+@dataclass
 class PredictConfig(ComputeConfig):
     model: str
     data: str
     read: ReadOptions
+    kernel: OwnModule
+    imports: list[str]
 
 
 SCHEMAS: dict[str, type] = {"fit": FitConfig, "predict": PredictConfig}

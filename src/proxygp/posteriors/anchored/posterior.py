@@ -22,6 +22,7 @@ class Anchored(Ensemble):
     """Each member is drawn towards its own draw from the prior."""
 
     name = "anchored"
+    takes_modules = True
 
     def __init__(self, settings: Settings, architecture: Architecture, outputs: int) -> None:
         if settings.shared:

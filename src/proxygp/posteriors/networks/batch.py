@@ -39,7 +39,7 @@ class Networks:
         scales = list(_scales(architecture, width, values, heads))
         self._shapes = [scale.shape[-2:] for scale in scales]
         self._sizes = [shape.numel() for shape in self._shapes]
-        self.size = sum(self._sizes)
+        self.size, self._activations = sum(self._sizes), architecture.activations(width) + heads - 1
         self.scales = torch.cat([scale.flatten(-2) for scale in scales], -1).to(device)
         self._values = {
             dtype: {key: value[::heads].to(device, dtype) for key, value in values.items()}
@@ -93,15 +93,9 @@ class Networks:
             yield self.unwhitened(gradient).unflatten(1, (members, rows))
 
     def chunks(self, members: int, rows: int) -> list[slice]:
-        per_row = self.groups * members * sum(height for height, _ in self._shapes)
+        per_row = self.groups * members * self._activations
         step = max(64, _CHUNK_ACTIVATIONS.get(self.device.type, 2**20) // per_row)
         return [slice(start, start + step) for start in range(0, rows, step)]
-
-
-def network_size(architecture: Architecture, width: int, heads: int = 1) -> int:
-    """The weights in one network, without making any."""
-    single = sum(rows * columns for rows, columns in architecture.weight_shapes(width))
-    return single + (heads - 1) * (len(architecture.terms) * width + architecture.output_bias)
 
 
 def _scales(

@@ -36,8 +36,9 @@ class Description(ctypes.Structure):
 
 
 def can_compile(architecture: Architecture) -> bool:
-    kinds = (type(atom.unit) for atom in architecture.atoms)
-    return all(k.__module__.startswith(_OUR_UNITS) and k.__name__ in _ACTIVATIONS for k in kinds)
+    kinds = [type(atom.unit) for atom in architecture.atoms]
+    ours = (k.__module__.startswith(_OUR_UNITS) and k.__name__ in _ACTIVATIONS for k in kinds)
+    return bool(kinds) and all(ours)
 
 
 def describe(architecture: Architecture, width: int, heads: int, size: int) -> Description | None:

@@ -12,7 +12,7 @@ from proxygp.memory import require_memory
 from proxygp.posteriors.base import Paths, Posterior
 from proxygp.posteriors.folds import calibration_folds
 from proxygp.posteriors.members import member_variance, mixing
-from proxygp.posteriors.networks.batch import Networks, network_size
+from proxygp.posteriors.networks.batch import Networks
 from proxygp.posteriors.networks.compiled import can_compile
 from proxygp.posteriors.networks.linearised import Linearised
 from proxygp.posteriors.networks.paths import NetworkPaths
@@ -52,7 +52,7 @@ class Ensemble(Posterior):
     ) -> None:
         super().__init__(settings, architecture, outputs)
         self.layout = layout
-        self._size = network_size(layout.architecture, settings.width, layout.heads)
+        self._size = layout.architecture.network_size(settings.width, layout.heads)
         shape = torch.Size([layout.groups, settings.members, self._size])
         compiles = settings.compiled and can_compile(architecture)
         cpu_is_faster = compiles and shape.numel() < _GPU_WEIGHTS
