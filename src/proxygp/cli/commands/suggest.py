@@ -18,6 +18,7 @@ from proxygp.decisions.optimizer import GOALS, Optimizer
 from proxygp.decisions.space import Choice, Point, Range
 from proxygp.errors import InputError
 from proxygp.estimators.regressor import Regressor
+from proxygp.imports import named
 from proxygp.reporting.searches import draw_search
 from proxygp.reporting.style import save_figure
 from proxygp.tables import render_csv, safe_text
@@ -36,7 +37,9 @@ def _learn(config: SuggestConfig, job: Job) -> None:
             raise InputError(f"{key}= is for finding the best setting. Add goal=min or goal=max.")
     if missing := [key for key in ("data", "model") if getattr(config, key) is None]:
         raise InputError(f"Give {' and '.join(f'{key}=...' for key in missing)}")
-    model = Regressor.load(job.path(config.model), config.device)
+    for module in config.imports:
+        named(module)
+    model = Regressor.load(job.path(config.model), config.device, module=config.kernel.module)
     data = read_candidates(model, config, job)
     if config.count > len(data.rows):
         raise InputError(

@@ -1,6 +1,6 @@
 """The settings of the commands that fit and predict tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from proxygp.cli.schemas.model import ComputeConfig, ModelConfig
@@ -28,8 +28,8 @@ class PredictConfig(ComputeConfig):
     model: str
     data: str
     read: ReadOptions
-    kernel: OwnModule
-    imports: list[str]
+    kernel: OwnModule = field(default_factory=OwnModule, kw_only=True)
+    imports: list[str] = field(default_factory=list, kw_only=True)
 
 
 SCHEMAS: dict[str, type] = {"fit": FitConfig, "predict": PredictConfig}
