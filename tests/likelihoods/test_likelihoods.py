@@ -13,8 +13,27 @@ from proxygp.likelihoods import LIKELIHOODS, Likelihood
 from proxygp.likelihoods.base import log_density
 from proxygp.rows import Moments
 
+
+class Showers:
+    """Dry, or else a log-normal amount."""
+
+    def __init__(self, x):
+        self.wet, self.amount = stats.norm.cdf(x), stats.lognorm(0.4, scale=3 + x)
+
+    def rvs(self, size=None, random_state=None):
+        rng = np.random.default_rng(random_state)
+        return self.amount.rvs(size, rng) * stats.bernoulli(self.wet).rvs(size, rng)
+
+    def logpdf(self, y):
+        return np.where(y > 0, np.log(self.wet) + self.amount.logpdf(y), np.log1p(-self.wet))
+
+    def support(self):
+        return 0, np.inf
+
+
 # The true distribution of y at x, for each likelihood.
 TRUTHS = {
+    "amounts": Showers,
     "gaussian": lambda x: stats.norm(np.sin(2 * x), 0.3),
     "student_t": lambda x: stats.t(2.5, np.sin(2 * x), 0.1),
     "heteroscedastic": lambda x: stats.norm(np.sin(2 * x), 0.2 * np.exp(0.8 * x)),
@@ -67,7 +86,8 @@ def test_auto_finds_it_and_covers_the_noisiest_fifth(name, model):
 def test_density_quantiles_and_moments_describe_one_distribution(name, model):
     point = np.array([[1.0, 0.0]])
     y = np.arange(200.0) if name == "counts" else np.linspace(-60, 60, 24_001)
-    mass = np.exp(model.log_density(point.repeat(len(y), 0), y)) * (y[1] - y[0])
+    widths = np.where((np.abs(y) < 1e-9) & (name == "amounts"), 1, y[1] - y[0])  # 0 has a mass
+    mass = np.exp(model.log_density(point.repeat(len(y), 0), y.round(9))) * widths
     mean, std = (part.item() for part in model.predict(point, return_std=True))
     assert mass.sum() == pytest.approx(1, abs=1e-3)
     assert mass @ y == pytest.approx(mean, abs=1e-2)
@@ -98,13 +118,23 @@ def test_gross_outliers_cost_little(size):
 
 
 @pytest.mark.parametrize(
-    ("likelihood", "value"), [("lognormal", 0), ("counts", 1.5), ("counts", -1)]
+    ("likelihood", "value"), [("lognormal", 0), ("counts", 1.5), ("counts", -1), ("amounts", -1)]
 )
 def test_a_target_out_of_range_is_refused_by_value(likelihood, value):
     x, y = np.arange(12.0)[:, None], np.arange(1.0, 13)
     model = gp(likelihood).fit(x, y)
     with pytest.raises(InputError, match=f"likelihood={likelihood} needs .* holds {value}"):
         model.partial_fit([[3.0]], [value])
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_noise_that_grows_sixteenfold_is_followed(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.random((300, 2))
+    y = np.sin(6 * x[:, 1]) + 0.06 * np.exp(2.8 * x[:, 0]) * rng.normal(size=300)
+    places = np.array([0.1, 0.5, 0.9])
+    _, std = gp("auto").fit(x, y).predict(np.c_[places, [0.5] * 3], return_std=True)
+    assert std == pytest.approx(0.06 * np.exp(2.8 * places), rel=0.3)
 
 
 def test_auto_chooses_again_when_new_rows_rule_its_choice_out():

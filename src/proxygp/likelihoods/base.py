@@ -43,6 +43,11 @@ class Likelihood:
         return y.isfinite()
 
     @staticmethod
+    def suits(y: Tensor) -> bool:
+        """Whether `likelihood=auto` should try it on these targets, which it admits."""
+        return True
+
+    @staticmethod
     def latent(y: Tensor) -> Tensor:
         return y
 
@@ -101,5 +106,5 @@ def location_and_scale(moments: Moments) -> tuple[Any, Any]:
 
 def log_density(distribution: Distribution, y: Tensor) -> Tensor:
     """Or the log probability, where the distribution is of whole numbers."""
-    discrete = hasattr(distribution.dist, "pmf")
+    discrete = hasattr(distribution, "logpmf")
     return torch.as_tensor((distribution.logpmf if discrete else distribution.logpdf)(y.numpy()))

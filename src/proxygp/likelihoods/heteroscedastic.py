@@ -15,6 +15,7 @@ _ITERATIONS = 15
 _MOST_LOG_CHANGE = 7.0
 _MOST_WEIGHT = 20.0
 _GROSS = 3.0  # scales from the mean
+_MEDIAN_SQUARE = 0.455  # of a standard normal variable
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,12 @@ class Heteroscedastic(StudentT):
         inputs = _with_mean(x, held_out)
         bounds = inputs.quantile(inputs.new_tensor([0.01, 0.99]), 0)
         basis = _basis(inputs, bounds)
-        spread, noise, degrees = fit_tails(y, held_out)
+        # Not the best level fit: that may call all scatter spread, and leave no noise to vary.
+        squares, spread, degrees = (y - held_out.mean).square(), 1.0, fit_tails(y, held_out)[2]
+        noise = max(float((squares / held_out.noise).median()) / _MEDIAN_SQUARE, 1e-6)
         for _ in range(2):  # tails that are heavy at first are often only the varying noise
             fixed, free = spread * held_out.variance, noise * held_out.noise
-            curves, count = _fit_curves(basis, (y - held_out.mean).square(), fixed, free, degrees)
+            curves, count = _fit_curves(basis, squares, fixed, free, degrees)
             varied = held_out._replace(noise=held_out.noise * _factor(basis, curves))
             spread, noise, degrees = fit_tails(y, varied)
         fit = replace(self, spread=spread, noise=noise, degrees=degrees, bounds=bounds)

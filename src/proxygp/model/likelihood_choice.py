@@ -3,6 +3,7 @@
 Both are judged by the proxy GP's leave-one-out predictions, which cost one factorisation.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from proxygp.likelihoods import Likelihood
+from proxygp.likelihoods.amounts import Amounts
 from proxygp.likelihoods.base import log_density
 from proxygp.likelihoods.counts import Counts
 from proxygp.likelihoods.gaussian import Gaussian
@@ -68,7 +70,9 @@ def choose_likelihood(
 ) -> tuple[Likelihood, Tensor]:
     """For scaled inputs and one target in its own units. Also gives tuning's trust in rows."""
     even = torch.ones_like(rows.y[:, 0])
-    if rows.size < _LEAST_ROWS or (len(kinds) == 1 and not kinds[0].weighs()):
+    kinds = [kind for kind in kinds if kind.suits(rows.y[:, 0])] or kinds
+    has_shape = kinds[0].weighs() or kinds[0]().parameters() > Gaussian().parameters()
+    if rows.size < _LEAST_ROWS or (len(kinds) == 1 and not has_shape):
         return (kinds[0] if len(kinds) == 1 else Gaussian)(), even
     # The search for a kernel needs the likelihood first.
     kernel = first_guess(rows, columns.input_scale) if is_auto(settings.kernel) else settings.kernel
@@ -161,10 +165,12 @@ def _score(likelihood: Likelihood, x: Tensor, y: Tensor, held_out: Moments) -> f
     """The log score in y's units, less a nat for each parameter fitted to these same rows."""
     distribution = likelihood.distribution(likelihood.calibrated(x, held_out))
     logs = log_density(distribution, y)
-    if Counts.admits(y).all():  # densities compete with probabilities as the mass of a unit bin
+    # Densities compete with probabilities as the mass of a bin: a unit, or the step between values.
+    if (whole := Counts.admits(y).all()) or (Amounts.admits(y).all() and Amounts.suits(y)):
+        half = 0.5 if whole else float(y.unique().diff().min()) / 2
         mass = torch.as_tensor(
-            distribution.cdf(y.numpy() + 0.5) - distribution.cdf(y.numpy() - 0.5)
+            distribution.cdf(y.numpy() + half) - distribution.cdf(y.numpy() - half)
         )
-        logs = mass.log().where(mass > 1e-10, logs.clamp_max(0))
+        logs = mass.log().where(mass > 1e-10, (logs + math.log(2 * half)).clamp_max(0))
     total = float(logs.nan_to_num(-1e6, neginf=-1e6).sum())
     return total - likelihood.parameters() + likelihood.head_start

@@ -38,5 +38,6 @@ def optimism(rows: Rows, tuning: Tuning, settings: Settings, columns: Columns) -
 
 def estimation_factor(residuals: int, inputs: int) -> float:
     """A variance that comes from few residuals needs Student's 95% interval, not the normal one."""
-    degrees = max(2, residuals - inputs - 2, residuals / 2)  # each tuned length costs about one
+    # Each tuned length costs about one, as do the prior's two sizes and calibration's two factors.
+    degrees = max(2, residuals - inputs - 4, residuals / 2 - 1)
     return float(stats.t.ppf(0.975, degrees) / stats.norm.ppf(0.975)) ** 2
