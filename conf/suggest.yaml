@@ -15,6 +15,7 @@ threads: null
 measured: null  # the experiments so far
 target: null    # its column to minimise or maximise
 features: null  # its input columns; null: all the others
+drop: null      # columns to leave out
 space: null     # {heat: {low: 20, high: 90}, solvent: [water, ethanol]}, or a YAML file of that
 limits: null    # on other measured columns: {cost: {high: 5}}, or a YAML file of that
 seed: 0

@@ -86,3 +86,11 @@ def test_mistakes_are_explained(regressor, monkeypatch):
     monkeypatch.delitem(sys.modules, "proxygp.botorch")
     with pytest.raises(ImportError, match="pip install botorch"):
         importlib.import_module("proxygp.botorch")
+
+
+def test_a_posterior_transform_is_given_the_inputs():
+    x = torch.rand(8, 2, generator=torch.Generator().manual_seed(0)).double()
+    model = proxygp.botorch.as_model(
+        proxygp.Regressor(posterior="gp", prior="default").fit(x, x[:, 0])
+    )
+    assert model.posterior(x, posterior_transform=lambda posterior, X: X) is x

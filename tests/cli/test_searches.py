@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import stats
 
 from proxygp import Regressor
 
@@ -33,7 +34,16 @@ def lab(proxygp):
     return rows
 
 
-def test_suggest_searches_the_columns_own_ranges(proxygp, lab, capsys):
+@pytest.fixture(autouse=True)
+def no_picture():
+    """It takes most of the time, so a test that looks at it undoes this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("proxygp.cli.commands.suggest.save_figure", lambda *arguments: None)
+        yield patch
+
+
+def test_suggest_searches_the_columns_own_ranges(proxygp, lab, capsys, no_picture):
+    no_picture.undo()
     lab["yield"] = lab["yield"].astype(object)
     lab.loc[0, "yield"], lab.loc[2, "yield"], lab.loc[4, "solvent"] = "Failed", None, "Ethanol"
     lab.to_csv("lab.csv", index=False)
@@ -54,7 +64,47 @@ def test_suggest_keeps_to_a_space_and_to_limits(proxygp, lab, capsys):
     run = proxygp(*SUGGEST, "space=space.yaml", "limits={cost:{high:5}}")
     found = pd.read_csv(run / "suggestions.csv")
     assert 45 < found.heat[0] <= 50.5 and set(found.solvent) <= {"water", "'=oil"}
-    assert "heat is outside the space" in capsys.readouterr().out
+    assert found.cost_mean.tolist() == pytest.approx((found.heat / 10).tolist(), abs=0.05)
+    assert list(found)[-3:] == ["cost_mean", "cost_std", "cost_chance"]
+    chance = stats.norm.cdf(5, found.cost_mean, found.cost_std)
+    assert found.cost_chance.tolist() == pytest.approx(chance, abs=0.02)
+    printed = capsys.readouterr().out
+    assert "heat is outside the space" in printed and "far from" not in printed
+    assert "space= leaves out 'washes', " in printed
+
+
+def test_suggest_gives_the_notes_of_fit_and_doubts_the_units(proxygp, lab, capsys):
+    lab.loc[4, "yield"] = -9999
+    lab.assign(dirt=[f"{heat / 40:.2f}%" for heat in lab.heat]).to_csv("lab.csv", index=False)
+    options = "limits={dirt:{high:0.5}}", "space={heat:{low:293,high:363}}", "drop=[washes]"
+    assert "washes" not in pd.read_csv(proxygp(*SUGGEST, *options, "count=1") / "suggestions.csv")
+    printed = capsys.readouterr().out
+    notes = "%", "read.missing=[-9999]", "from the limit of 0.5 on dirt", "from the range of heat"
+    assert [note for note in notes if note not in printed] == []
+
+
+def test_the_words_of_a_space_file_stay_as_typed_and_match_the_tables(proxygp, capsys):
+    Path("space (1).yaml").write_text(
+        "NO: [CO, Co, NO, Ar]\nstirred: [yes, no]\nratio: [1:1, 1:2]\nlot: [010, 012]\n"
+        "region: [NA, -OH]\nsize: [1, 2, 4]\nrate: {low: 1e-3, high: 010, log: true}"
+    )
+    Path("lab.csv").write_text(
+        "NO,stirred,ratio,lot,region,size,rate,yield\nNO,No,1:2,010,NA,1.0,0.5,3\n"
+        "Co,Yes,1:1,12,'-OH,4,2,\n"
+    )
+    proxygp(*SUGGEST, "space=space (1).yaml")
+    printed = capsys.readouterr().out
+    searched = (
+        "CO, Co, NO, Ar",
+        "Yes, No",
+        "1:1, 1:2",
+        "010, 12",
+        "NA, -OH",
+        "1, 2, 4",
+        "0.001 to 10,",
+    )
+    assert [words for words in searched if f": {words}" not in printed] == []
+    assert "outside" not in printed and "left out" not in printed
 
 
 @pytest.mark.parametrize("saved", [False, True])
@@ -102,6 +152,8 @@ def test_suggest_starts_from_nothing(proxygp):
         ("features=[yield]", "'yield' can be only one of"),
         ("target=solvent", "must hold numbers"),
         ("goal=learn", "Add goal=min or goal=max"),
+        ("goal=[max,min]", "limits="),
+        ("drop=[yield]", "both target and drop"),
         ("goal=best", "learn, min, max"),
         ("data=lab.csv", "pool is exhausted"),
     ],

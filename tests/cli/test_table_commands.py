@@ -81,7 +81,7 @@ def test_a_marker_of_gaps_is_pointed_out_and_can_be_declared(proxygp, fit, table
     table = table.rename(columns={"dose": "Höhe"})
     table.loc[20:30, "Höhe"] = -9999
     table.to_csv("crops.csv", index=False, encoding="utf-8-sig")
-    options = ("data=crops.csv", "target=3", "features=[Höhe,soil]", *EXACT)
+    options = ("data=crops.csv", "target=3", "features=[Höhe,soil,day]", "drop=day", *EXACT)
     fit(*options, into="fooled")
     printed = capsys.readouterr().out
     assert "'Höhe' is -9999 on lines 22, 23" in printed and printed.count("far from") == 1
@@ -255,14 +255,14 @@ def test_fit_refuses_bad_input_before_any_work(proxygp, table, overrides, cause)
 
 
 @pytest.mark.parametrize("target", ["y", "kind"])
-def test_fit_takes_its_own_prior_file_despite_gaps_and_labels(proxygp, target):
+def test_fit_takes_its_own_prior_file_despite_gaps_and_labels(fit, target):
     a, b = np.random.default_rng(0).normal(size=(2, 45))
     kind = np.array(["low", "mid", "high"])[np.digitize(a, [-0.4, 0.4])]
     b[:5] = np.nan  # enough for an indicator in the whole table, and too few once some are held out
     pd.DataFrame({"a": a, "b": b, "y": 2 * a, "kind": kind}).to_csv("t.csv", index=False)
     settings = "data=t.csv", f"target={target}", "features=[a,b]", "bnn.max_steps=20"
-    first = proxygp("fit", *settings, into="first")
-    second = proxygp("fit", *settings, "prior.file=first/prior.json", into="second")
-    before, after = (json.loads((run / "prior.json").read_text()) for run in (first, second))
+    fit(*settings, into="first")
+    fit(*settings, "prior.file=first/prior.json", into="second")
+    before, after = (json.loads(Path(run, "prior.json").read_text()) for run in ("first", "second"))
     assert after["inputs"] == ["a", "b", "b is missing"]
     assert after["outputs"][0]["hyperparameters"] == before["outputs"][0]["hyperparameters"]

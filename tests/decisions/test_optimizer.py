@@ -251,3 +251,45 @@ def test_the_parts_of_a_mixture_add_up():
     search = run(Optimizer({"a": part, "b": part, "c": part | {"low": 0.1}}), bowl, 12)
     np.testing.assert_allclose(search.trials[["a", "b", "c"]].sum(axis=1), 1)
     assert search.best[0] == pytest.approx({"a": 0.5, "b": 0.4, "c": 0.1}, abs=0.02)
+
+
+@pytest.mark.parametrize(("goal", "sign"), [("min", 1), ("max", -1)])
+def test_trials_that_blow_up_count_as_failed(goal, sign):
+    rng = np.random.default_rng(0)
+    points = [{"a": a, "b": b} for a, b in rng.random((25, 2))]
+    losses = np.array([0.1 + (p["a"] - 0.3) ** 2 + (p["b"] - 0.7) ** 2 for p in points])
+    results = []
+    for blown in (np.nan, np.geomspace(1e3, 1e9, 25)):
+        search = Optimizer({"a": (0.0, 1.0), "b": (0.0, 1.0)}, goal)
+        search.tell(points, sign * np.where(np.arange(25) % 5, losses, blown))
+        results.append((search.best, search.ask()))
+    assert results[0] == results[1]
+    assert sign * results[1][0][1] == losses[np.arange(25) % 5 > 0].min()
+
+
+@pytest.mark.parametrize(
+    ("parts", "part"),
+    [
+        (6, {"low": 1, "high": 5, "total": 10}),
+        (3, {"low": 0, "high": 4, "total": 4}),
+        (4, {"low": 0, "high": 60, "step": 5, "total": 100}),
+    ],
+)
+def test_a_mixture_of_integers_is_whole_and_adds_up(parts, part):
+    search = Optimizer(dict.fromkeys("abcdef"[:parts], part))
+    for _ in range(2):
+        points = search.ask(7 if not len(search.trials) else 1)
+        search.tell(points, [point["a"] - point["b"] for point in points])
+    offered = search.trials.iloc[:, :parts]
+    assert set(offered.dtypes) == {np.dtype(int)} and not offered.duplicated().any()
+    assert set(offered.sum(axis=1)) == {part["total"]}
+    assert set(offered.to_numpy().flat) <= set(
+        range(part["low"], part["high"] + 1, part.get("step", 1))
+    )
+
+
+def test_shares_of_one_stay_fractions_and_steps_must_reach_the_total():
+    points = Optimizer({name: {"low": 0, "high": 1, "total": 1} for name in "abc"}).ask(4)
+    assert any(0 < point["a"] < 1 for point in points)
+    with pytest.raises(InputError, match="share one step"):
+        Optimizer({name: {"low": 0, "high": 60, "step": 5, "total": 99} for name in "abc"})

@@ -1,11 +1,13 @@
 from datetime import date
 
+import numpy as np
+import pandas as pd
 import pytest
 from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 from proxygp.errors import InputError
-from proxygp.tables import Encoding
+from proxygp.tables import Encoding, table_of_frame
 
 
 def dated(*cells):
@@ -37,6 +39,23 @@ def test_the_unit_fits_the_data_and_is_noted(table_of, cells, unit, expected):
     encoding = Encoding.infer(table, ["day"])
     assert unit in encoding.notes[0]
     assert_array_equal(encoding.encode(table).values[:, 0], expected)
+
+
+@pytest.mark.parametrize("form", ["frame", "objects", "text"])
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York"])
+@pytest.mark.parametrize(("step", "unit"), [("MS", "months"), ("D", "days"), ("h", "hours")])
+def test_summer_time_leaves_steps_even(table_of, form, zone, step, unit):
+    times = pd.Series(
+        pd.date_range("2024-03-01", periods=40 if step != "h" else 800, freq=step, tz=zone)
+    )
+    table = table_of_frame(
+        pd.DataFrame({"day": times.astype(object) if form == "objects" else times})
+    )
+    if form == "text":
+        table = table_of(dated(*times.astype(str)))
+    encoding = Encoding.from_dict(Encoding.infer(table, ["day"]).to_dict())
+    assert encoding.parts[0].unit == unit
+    assert set(np.diff(encoding.encode(table).values[:, 0]).round(9)) == {1}
 
 
 def test_later_files_keep_the_unit_and_origin(table_of, encoding_of):

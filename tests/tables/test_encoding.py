@@ -1,6 +1,7 @@
 import json
 from datetime import date
 
+import numpy as np
 import pytest
 from numpy import nan
 from numpy.testing import assert_array_equal
@@ -163,3 +164,12 @@ def test_declared_gaps_are_found_however_written_and_are_remembered(table_of, en
     encoding = encoding_of(content, missing=["-200", "<LOD"])
     expected = [[nan, 1, 1, 0], [1.5, nan, nan, nan], [2.5, nan, 0, 1]]
     assert_array_equal(encoding.encode(table_of(content)).values, expected)
+
+
+def test_a_region_called_na_is_kept_once_declared(table_of, encoding_of):
+    text = "region,code\nNA,1\nEU,NA\n,2\nNA,1\n"
+    table = table_of(text)
+    assert "read.categories" in Encoding.infer(table, ["region"]).notes[-1]
+    encoding = encoding_of(text, categories=["region", "code"])
+    assert encoding.names == ["region=EU", "region=NA", "code=1", "code=2"]
+    np.testing.assert_array_equal(encoding.encode(table).values[:, 1], [1, 0, np.nan, 1])

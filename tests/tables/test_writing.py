@@ -25,6 +25,14 @@ def test_no_cell_is_a_formula_under_any_separator(table_of, separator):
     assert not [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))]
 
 
+def test_guarded_text_is_read_back_as_it_was(table_of):
+    table = table_of('=name,x\n-OH,1\n"a;=1",2\n\'tis,3\n@home,4\n')
+    assert table_of(render_csv(table, {})).cells == {
+        "=name": ["-OH", "a;=1", "'tis", "@home"],
+        "x": ["1", "2", "3", "4"],
+    }
+
+
 def test_output_is_standard_csv_with_every_row(table_of):
     table = table_of("id;x;site\n007;-1,5;a, b\n008;NA;c\n")
     text = render_csv(table, {"y_mean": np.array([-0.25, np.nan])})

@@ -23,7 +23,7 @@ _PATHS = (
     "hydra.sweep.dir",
 )
 _LISTS = ("read.categories", "read.missing")
-_COLUMNS = (*_LISTS, "target", "features", "groups")
+_COLUMNS = (*_LISTS, "target", "features", "drop", "groups")
 _FREE_TEXT = (*_PATHS, *_COLUMNS, "kernel.expression", "read.date_format", "read.sheet")
 # An entry of a list: quoted, or running to a comma or bracket that is not part of a unit.
 _ENTRY = re.compile(

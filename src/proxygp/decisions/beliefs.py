@@ -19,6 +19,7 @@ Limits = Mapping[str, tuple[float, float]]
 _CONTENDERS = 256  # the best trials as observed, among which the model picks its own best
 # A long history is modelled by its latest trials, those near its best few, and a random sample.
 _LATEST, _NEAREST, _MOST_ROWS, _CENTRES = 200, 500, 1000, 10
+_BLOW_UP = 50  # times the span of the better values
 
 
 class Trial(NamedTuple):
@@ -38,8 +39,9 @@ class Beliefs:
         self.coordinates = space.coordinates([trial.point for trial in trials])
         self._x = space.features(self.coordinates)
         self._costs = sign * np.array([trial.value for trial in trials], float)
+        self._costs[self._costs >= _least_blow_up(self._x, self._costs)] = np.nan
         self._failed = np.isnan(self._costs)
-        allowed = np.flatnonzero([trial.allowed for trial in trials])
+        allowed = np.flatnonzero(np.array([own.allowed for own in trials], bool) & ~self._failed)
         self._contenders = allowed[self._costs[allowed].argsort(kind="stable")[:_CONTENDERS]]
         self._modelled = _modelled_rows(self._x, self._contenders[:_CENTRES], seed)
 
@@ -56,15 +58,20 @@ class Beliefs:
         return rows[self.objective(self._x[rows]).mean.argsort(kind="stable")]
 
     @cached_property
-    def promise(self) -> Promise:
-        columns: list[tuple[Array, tuple[float, ...]]] = [
-            (np.array([trial.outcomes[name] for trial in self._trials]), bounds)
+    def limits(self) -> dict[str, Limit]:
+        """Those whose outcome has varied."""
+        return {
+            name: Limit(model, *bounds)
             for name, bounds in self._limits.items()
-        ]
+            if (model := self._model_of(np.array([own.outcomes[name] for own in self._trials])))
+        }
+
+    @cached_property
+    def promise(self) -> Promise:
+        limits = list(self.limits.values())
         # Nothing is learned of the objective where trials fail, so it would stay tempting there.
-        usual = min(0.5, 1 - self._failed.mean())
-        columns.append((self._failed.astype(float), (-math.inf, 0.5, usual)))
-        limits = [Limit(model, *bounds) for y, bounds in columns if (model := self._model_of(y))]
+        if failure := self._model_of(self._failed.astype(float)):
+            limits.append(Limit(failure, -math.inf, 0.5, min(0.5, 1 - self._failed.mean())))
         if not len(self.ranking):
             return Promise(self.objective, math.inf, limits)
         if (objective := self.objective) is None:
@@ -80,6 +87,23 @@ class Beliefs:
         if len(np.unique(y[known])) < 2 or not self._x.shape[1]:
             return None
         return Surrogate(self._x[known], y[known], self._seed, wary=wary)
+
+
+def _least_blow_up(x: Array, costs: Array) -> float:
+    """From this cost on, a trial counts as failed: beside it, all others would look alike.
+
+    The better trials must be many and spread out, or they may be a narrow optimum instead.
+    """
+    levels = np.unique(known := costs[~np.isnan(costs)])
+    for last in np.flatnonzero(np.diff(levels) > _BLOW_UP * (levels[:-1] - levels[:1])):
+        better = x[costs <= levels[last]]
+        if (
+            last >= 2
+            and 3 * len(better) >= len(known)
+            and 4 * better.var(0).sum() >= x.var(0).sum()
+        ):
+            return float(levels[last + 1])
+    return math.inf
 
 
 def _modelled_rows(x: Array, centres: NDArray[np.intp], seed: int) -> NDArray[np.bool_]:

@@ -176,6 +176,15 @@ class Optimizer:
         mean, std = model.predict(self._space.features(coordinates))
         return GOALS[self.goal] * mean, std
 
+    @standard_defaults()
+    def predict_limits(self, points: Any) -> dict[str, Array]:
+        """Each limited outcome's mean, standard deviation and chance of meeting its limit."""
+        x = self._space.features(self._space.coordinates(checked_points(self._space, points)))
+        result = {name: np.full((3, len(x)), np.nan) for name in self._limits}
+        for name, limit in self._current_beliefs().limits.items():
+            result[name][:] = *limit.model.predict(x), np.exp(limit.log_chance(x))
+        return result
+
     def save(self, path: PathLike) -> None:
         """Write one file, from which `load` goes on exactly as this search would."""
         state = {

@@ -48,8 +48,8 @@ class Range:
         if self.step is not None and not (is_number(self.step) and self.step > 0 and self.size > 1):
             raise InputError(f"step must be positive and fit in the range, not {self.step!r}.")
         self.total = plain(self.total)
-        if self.total is not None and (self.log or self.step or not is_number(self.total)):
-            raise InputError("total must be a number, on a range without log or step.")
+        if self.total is not None and (self.log or not is_number(self.total)):
+            raise InputError("total must be a number, on a range without log.")
 
     @property
     def size(self) -> float:
@@ -72,7 +72,7 @@ class Range:
         room = (self.margin + 1e-7) * (self.high - self.low)  # a bound may have been in float32
         if not self.low - room <= value <= self.high + room or (self.log and value <= 0):
             raise InputError(f"{value!r} is outside the range from {self.low} to {self.high}.")
-        if self.step and not self.margin:
+        if self.step and not self.margin and self.total is None:
             steps = (value - self.low) / self.step
             if abs(steps - round(steps)) > 1e-6:
                 raise InputError(f"{value!r} is not {self.low} plus whole steps of {self.step}.")
@@ -170,8 +170,16 @@ class Space:
                 self._mixtures.setdefault(own.total, {})[position] = own
         for total, parts in self._mixtures.items():
             least, most = np.sum([(own.low, own.high) for own in parts.values()], 0)
+            names = [list(self.inputs)[position] for position in parts]
+            step, *other_steps = {own.step for own in parts.values()}
+            if other_steps or (
+                step and not all(_in_steps(own, total - least) for own in parts.values())
+            ):
+                raise InputError(
+                    f"The parts {names} must share one step, which fits into each range and leads "
+                    f"from their lower ends to the total of {total:g}. Or give none a step."
+                )
             if len(parts) < 2 or not least < total < most:
-                names = [list(self.inputs)[position] for position in parts]
                 raise InputError(
                     f"The parts {names} cannot vary and add up to {total:g}. Give that total to "
                     "each part of the mixture, and ranges that can reach it."
@@ -183,10 +191,10 @@ class Space:
             raise InputError(f"space must be a dict with an entry for each input. {_FORMS}")
         inputs = {}
         for name, values in given.items():
-            if not _is_storable(name):
+            if not _is_storable(name := plain(name)):
                 raise InputError(f"The names in space must be text, not {name!r}.")
             with about(f"space[{name!r}]"):
-                inputs[name] = _input(values)
+                inputs[name] = _input(values, given)
         return cls(inputs)
 
     @classmethod
@@ -237,7 +245,7 @@ class Space:
         """The nearest coordinates that may be offered."""
         snapped = np.column_stack(self._each("snapped", coordinates))
         for total, parts in self._mixtures.items():
-            snapped[:, list(parts)] = _balanced(coordinates[:, list(parts)], parts.values(), total)
+            snapped[:, list(parts)] = _mixed(coordinates[:, list(parts)], [*parts.values()], total)
         return snapped
 
     def drawn(self, count: int, rng: np.random.Generator) -> Array:
@@ -252,7 +260,8 @@ class Space:
             else np.arange(own.size)
             for own in self.inputs.values()
         ]
-        return np.array(list(product(*axes)), float)
+        grid = np.array(list(product(*axes)), float)
+        return grid[np.isclose(self.snapped(grid), grid).all(1)] if self._mixtures else grid
 
     def features(self, coordinates: Array) -> Array:
         return np.hstack(self._each("features", coordinates))
@@ -278,6 +287,23 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
+def _in_steps(own: Range, distance: float) -> bool:
+    counts = np.array([distance, own.high - own.low]) / (own.step or 1)
+    return bool(np.allclose(counts, counts.round(), rtol=0, atol=1e-6))
+
+
+def _mixed(coordinates: Array, parts: Sequence[Range], total: float) -> Array:
+    """The nearest parts that add up. Steps that rounding down leaves go to those that lost most."""
+    if not (step := parts[0].step):
+        return _balanced(coordinates, parts, total)
+    sizes = np.array([own.size for own in parts])
+    counts = _balanced((coordinates * sizes - 0.5) / (sizes - 1), parts, total) * (sizes - 1)
+    whole = np.floor(counts)
+    left = round((total - sum(own.low for own in parts)) / step) - whole.sum(1, keepdims=True)
+    whole += (whole - counts).argsort(1).argsort(1) < left
+    return np.asarray((whole + 0.5) / sizes)
+
+
 def _balanced(coordinates: Array, parts: Iterable[Range], total: float) -> Array:
     """Shift all parts alike, within their ranges, until they add up. The shift is bisected."""
     lows, highs = np.array([(own.low, own.high) for own in parts]).T
@@ -295,7 +321,7 @@ def _is_storable(value: Any) -> bool:
     return type(value) in (str, bool, int, float, type(None)) and value == value
 
 
-def _input(given: Any) -> Range | Choice:
+def _input(given: Any, space: Mapping[Any, Any]) -> Range | Choice:
     if isinstance(given, Range | Choice):
         return given
     if isinstance(given, tuple):
@@ -307,11 +333,25 @@ def _input(given: Any) -> Range | Choice:
             raise InputError(
                 f"a range has low, high and perhaps log, step or total, not {list(given)}."
             )
-        whole = all(isinstance(given[end], Integral) for end in ("low", "high"))
-        return Range(**{"step": 1 if whole and given.get("total") is None else None, **given})
+        return Range(**{"step": 1 if _is_whole(given, space) else None, **given})
     if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
         raise InputError(f"{given!r} is neither a range nor a list. {_FORMS}")
     return Choice(list(given))
+
+
+def _is_whole(given: Mapping[str, Any], space: Mapping[Any, Any]) -> bool:
+    """Two ints make an integer range. A mixture's parts go together; shares of 1 never are."""
+    parts = [given]
+    if (total := given.get("total")) is not None:
+        if not is_number(total) or total % 1 or total == 1:
+            return False
+        parts = [
+            own for own in space.values() if isinstance(own, Mapping) and own.get("total") == total
+        ]
+    ends = [own.get(end) for own in parts for end in ("low", "high")]
+    return all(isinstance(end, Integral) for end in ends) and all(
+        own.get("step", 1) == 1 for own in parts
+    )
 
 
 def _spanning(values: list[Any]) -> Range | Choice:

@@ -1,11 +1,12 @@
 """Users' tables: read from files, encoded as numbers, and written back with results."""
 
 from proxygp.tables.encoding import Encoded, Encoding
+from proxygp.tables.formulas import safe_text
 from proxygp.tables.frames import table_of_frame
 from proxygp.tables.options import ReadOptions
 from proxygp.tables.reading import read_table
 from proxygp.tables.table import Table
-from proxygp.tables.writing import render_csv, safe_text
+from proxygp.tables.writing import render_csv
 
 __all__ = [
     "Encoded",

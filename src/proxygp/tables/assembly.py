@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from proxygp.errors import InputError
 from proxygp.tables.cells import is_value, tidy
+from proxygp.tables.formulas import original_text
 from proxygp.tables.grid import WHITESPACE, Grid, Row
 from proxygp.tables.layout import Layout, find_layout
 from proxygp.tables.messages import counted, listed, located, quoted
@@ -16,7 +17,7 @@ def assemble(source: str, raw: Grid, options: ReadOptions) -> Table:
     grid, empty = Grid([], [], raw.separator, list(raw.notes)), {}
     for line, row in zip(raw.lines, raw.rows, strict=True):
         if any(row):
-            grid.rows.append(row)
+            grid.rows.append(tuple(map(original_text, row)) if "'" in "".join(row) else row)
             grid.lines.append(line)
         else:
             empty[line] = row

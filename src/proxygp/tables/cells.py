@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 # Case matters: "Na" is sodium.
 MISSING = frozenset(
@@ -12,6 +13,8 @@ MISSING = frozenset(
 MISSING_VALUE = MISSING | {"None", "none", "NONE", "missing", "Missing", "MISSING"}
 # The levels of a factor in a designed experiment.
 SIGNS = frozenset({"+", "++", "-", "--", "–", "−"})
+# Marks of a gap that are also names: North America, Namibia, a null mutant.
+NAMES = frozenset({"NA", "na", "NULL", "null", "Null"})
 
 PLAIN_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
@@ -78,6 +81,13 @@ def is_value(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     return cell not in MISSING_VALUE and not is_value(cell)
+
+
+def gaps_among(cells: Sequence[str], declared: bool) -> frozenset[str]:
+    """What marks a gap in a column of categories, which the user may have declared to be one."""
+    if declared and any(map(is_word, set(cells))):
+        return MISSING - SIGNS - NAMES
+    return MISSING - SIGNS if declared or "+" in cells else MISSING
 
 
 def tidy(text: str) -> str:

@@ -9,8 +9,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from proxygp.tables.cells import MISSING, MISSING_VALUE, PLAIN_NUMBER, tidy
+from proxygp.tables.cells import MISSING, MISSING_VALUE, NAMES, PLAIN_NUMBER, tidy
 from proxygp.tables.dates import Dates, fits_format, read_dates
+from proxygp.tables.formulas import original_text
 from proxygp.tables.grid import Labels
 from proxygp.tables.messages import counted, listed, located, quoted
 from proxygp.tables.numerals import read_numbers
@@ -62,13 +63,17 @@ class DateColumn:
     # How the training data was written, for a later file that leaves it open.
     day_first: bool | None = None
     date_format: str | None = None
+    local: bool = False  # times with a zone are read off their own clock, not in UTC
 
     @classmethod
     def spanning(cls, name: str, dates: Dates, date_format: str | None) -> "DateColumn":
         """The column with the coarsest unit in which these dates are whole, or else hours."""
-        moments = np.unique(dates.moments[~np.isnat(dates.moments)])
+        moments, clock = (np.unique(m[~np.isnat(m)]) for m in (dates.moments, dates.local))
+        # Midnights are whole days apart by the clock, though summer time makes some days short.
+        local = bool((clock == clock.astype("M8[D]")).all()) and not np.array_equal(moments, clock)
+        moments = clock if local else moments
         days, months = moments.astype("M8[D]"), moments.astype("M8[M]")
-        column = cls(name, "days", str(days[0]), 1, dates.day_first, date_format)
+        column = cls(name, "days", str(days[0]), 1, dates.day_first, date_format, local)
         if (moments != days).any():
             return replace(column, unit="hours")
         latest = int((days - months).astype(int).max()) + 1
@@ -87,8 +92,9 @@ class DateColumn:
             date_format = self.date_format
         dates = read_dates(table, source, date_format, self.day_first)
         origin = np.datetime64(self.origin)
-        days = (dates.moments - origin) / np.timedelta64(1, "D")
-        present = dates.moments[~np.isnat(dates.moments)]
+        moments = dates.local if self.local else dates.moments
+        days = (moments - origin) / np.timedelta64(1, "D")
+        present = moments[~np.isnat(moments)]
         if self.unit != "months" or not len(present):
             return (days * (24 if self.unit == "hours" else 1))[:, None], dates.notes
         # Months differ in length, so dates between two whole months are interpolated.
@@ -123,8 +129,9 @@ class CategoryColumn:
     def encode(self, table: Table, source: str, options: ReadOptions) -> Block:
         cells = table.cells[source]
         codes_by_cell = {cell: self._code(cell) for cell in dict.fromkeys(cells)}
-        if isinstance(cells, Labels) and "None" in self.levels:  # which pandas reads as a gap
-            codes_by_cell[""] = self.levels.index("None")
+        lost = [level for level in self.levels if level in ("None", *NAMES)]
+        if isinstance(cells, Labels) and len(lost) == 1:  # which pandas reads as a gap
+            codes_by_cell[""] = self.levels.index(lost[0])
         codes = np.array([codes_by_cell[cell] for cell in cells])
         values = (codes[:, None] == np.arange(len(self.levels))).astype(np.float64)
         values[codes < 0] = np.nan
@@ -142,13 +149,13 @@ class CategoryColumn:
         level = level_of(cell)
         if level in self.levels:
             return self.levels.index(level)
-        alike = [i for i, known in enumerate(self.levels) if _loosely(known) == _loosely(level)]
+        alike = [i for i, known in enumerate(self.levels) if loosely(known) == loosely(level)]
         return alike[0] if len(alike) == 1 and cell not in MISSING else -1
 
 
-def _loosely(level: str) -> str | float:
+def loosely(level: str) -> str | float:
     """pandas reads the code 007 as 7."""
-    return float(level) if PLAIN_NUMBER.fullmatch(level) else level.casefold()
+    return float(level) if PLAIN_NUMBER.fullmatch(level) else original_text(level).casefold()
 
 
 def level_of(cell: str) -> str:

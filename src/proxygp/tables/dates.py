@@ -27,7 +27,8 @@ _LAST_SHORT_YEAR = 2039
 
 @dataclass
 class Dates:
-    moments: np.ndarray  # datetime64[us], NaT where missing
+    moments: np.ndarray  # datetime64[us], NaT where missing; in UTC if they have a zone
+    local: np.ndarray  # the same, as their own clocks showed them
     day_first: bool | None  # None if no cell depends on the order
     notes: list[str]
 
@@ -49,7 +50,7 @@ def read_dates(
     """Read a column. `usual_day_first` settles the order if nothing else does."""
     cells = table.cells[name]
     if isinstance(cells, Typed) and cells.holds_dates:
-        return Dates(cells.values, None, [])
+        return Dates(cells.values, cells.local, None, [])
     distinct = [cell for cell in dict.fromkeys(cells) if cell not in MISSING_VALUE]
     known = {cell: _with_format(cell, date_format) for cell in distinct} if date_format else {}
     notes: list[str] = []
@@ -66,11 +67,13 @@ def read_dates(
         known[cell] = known.get(cell) or _moment(cell, formats)
         if known[cell] is None:
             raise table.bad_cell(name, cells.index(cell), _why_unreadable(cell, date_format))
-    moments = np.array([known.get(cell) for cell in cells], dtype="datetime64[us]")
+    read = [known.get(cell) for cell in cells]
+    moments = np.array([m and _without_zone(m) for m in read], "M8[us]")
+    local = np.array([m and m.replace(tzinfo=None) for m in read], "M8[us]")
     if distinct and not re.match(r"\d{4}-\d", example := distinct[0]):
         reading = str(known[example]).removesuffix(" 00:00:00")
         notes.append(f"Column {quoted(name)}: dates like {quoted(example)} are read as {reading}.")
-    return Dates(moments, day_first, notes)
+    return Dates(moments, local, day_first, notes)
 
 
 def _why_unreadable(cell: str, date_format: str | None) -> str:
@@ -116,7 +119,7 @@ def _day_first(
 def _with_format(cell: str, date_format: str) -> datetime | None:
     """The cell under the user's format, which may leave out the time of day."""
     if whole := _strptime(cell, (date_format,)):
-        return _without_zone(whole)
+        return whole
     match = DATE.fullmatch(cell)
     return _at_time(_strptime(match["day"], (date_format,)), match["time"]) if match else None
 
@@ -161,7 +164,7 @@ def _at_time(day: datetime | None, clock: str | None) -> datetime | None:
         if (parsed := _strptime(clock, _CLOCKS)) is None:
             return None
         of_day = parsed.time()
-    return _without_zone(datetime.combine(day, of_day))
+    return datetime.combine(day, of_day)
 
 
 def _without_zone(moment: datetime) -> datetime:

@@ -1,20 +1,12 @@
 """Bytes to text, in whichever encoding the file was saved."""
 
-import codecs
 import re
+from json import detect_encoding
 
 from charset_normalizer import from_bytes
 
 from proxygp.errors import InputError
 
-# UTF-32's marks come first, because one of them starts like UTF-16's.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 # What spreadsheets save outside Western Europe. Rarer code pages only win by accident.
 _CODE_PAGES = [
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
@@ -53,23 +45,17 @@ def decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
 
 
 def is_bare_utf8(data: bytes) -> bool:
-    return _evident_encoding(data) == "utf-8" and not data.startswith(codecs.BOM_UTF8)
+    return _evident_encoding(data) == "utf-8"
 
 
 def _evident_encoding(data: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    # In UTF-16, every other byte of digits and separators is zero.
-    even, odd = data[0:_SAMPLE:2], data[1:_SAMPLE:2]
-    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if high.count(0) > len(high) / 2 and low.count(0) < len(low) / 10:
-            return encoding
-    try:
-        data.decode("utf-8")
-    except UnicodeDecodeError:
-        return None
-    return "utf-8"
+    """UTF-8, 16 or 32, unless the bytes are of a code page."""
+    if (encoding := detect_encoding(data)).endswith(("8", "le", "be")):  # it has no mark
+        try:
+            data.decode(encoding)
+        except UnicodeDecodeError:
+            return None
+    return encoding
 
 
 def _refuse_binary(sample: str) -> None:
@@ -87,7 +73,7 @@ def _guess_code_page(data: bytes) -> str:
         if not cell.isascii()
     )
     evidence = b" ".join(cells)
-    # Statistics cannot place a few lone accents, and Western Windows is their usual source.
+    # charset_normalizer misreads most lone accents, as in µg or año. They are mostly Western.
     letters = len(re.findall(rb"[A-Za-z0-9]", evidence))
     accents = sum(byte > 127 for byte in evidence)
     if accents <= letters + 2 and not re.search(rb"[\x80-\xff]{4}", evidence):

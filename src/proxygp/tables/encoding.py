@@ -27,6 +27,7 @@ class Encoded:
     values: np.ndarray  # float64 [rows, names], NaN where missing
     complete: np.ndarray  # bool [rows]
     notes: list[str]
+    conversions: list[str]  # those of the notes that say how cells were read
     unseen: list[str]  # those of the notes that name new categories
 
 
@@ -47,7 +48,7 @@ class Encoding:
     ) -> "Encoding":
         """Number, date or category for each column. Columns without any value are left out."""
         options = checked(options)
-        declared = _declared_categories(table, options)
+        declared = declared_categories(table, options)
         parts, notes, missing = [], [], _markers(table, options)
         for name in _resolve(table, columns):
             table = _blanked(table, name, missing)
@@ -74,7 +75,7 @@ class Encoding:
         names = _resolve(table, columns)
         if not names:
             raise InputError("No target column is given. Name one with target=COLUMN.")
-        declared = _declared_categories(table, options)
+        declared = declared_categories(table, options)
         parts: list[Column] = []
         missing = _markers(table, options)
         for name in names:
@@ -125,7 +126,7 @@ class Encoding:
             raise InputError(
                 f"{table.source}: {len(table):,} rows of {len(self.names):,} encoded columns are "
                 f"more than {limits.ENCODED_VALUES:,} values, the limit. Use fewer rows, or "
-                "fewer categories with features=[...]."
+                "drop=[...] a column of many categories."
             )
         sources, notes = self._match(table)
         blocks, gappy, unseen = [], [], []
@@ -140,14 +141,14 @@ class Encoding:
             notes += remarks
             if np.isnan(block).any():
                 gappy.append(source)
-        values = np.hstack(blocks)
+        values, conversions = np.hstack(blocks), list(notes)
         complete = np.asarray(~np.isnan(values).any(axis=1))
         if lines := [table.lines[row] for row in np.flatnonzero(~complete)]:
             notes.append(
                 f"Values of {listed(gappy)} are missing in {len(lines):,} of "
                 f"{counted(len(table), 'row')} ({located(table.unit, lines)})."
             )
-        return Encoded(values, complete, notes, unseen)
+        return Encoded(values, complete, notes, conversions, unseen)
 
     def made(self, table: Table) -> bool:
         """Whether the table is a frame of this encoding's results, rather than of its columns."""
@@ -194,6 +195,7 @@ class Encoding:
             {"kind": part.kind, "position": position, **asdict(part)}
             for part, position in zip(self.parts, self.positions, strict=True)
         ]
+        columns = [{k: v for k, v in own.items() if k != "local" or v} for own in columns]
         stored = {"version": _VERSION, "width": self.width, "columns": columns}
         return stored | {"missing": self.missing} if self.missing else stored
 
@@ -223,9 +225,15 @@ def _refuse_repeats(names: list[str]) -> None:
         raise InputError(f"Column {listed(repeated)} would be used twice. Name each column once.")
 
 
-def _declared_categories(table: Table, options: ReadOptions) -> set[str]:
+def declared_categories(table: Table, options: ReadOptions | None = None) -> set[str]:
+    options = options or table.options
     with about("read.categories"):
         return {table.find(name) for name in options.categories or table.options.categories or []}
+
+
+def without_markers(table: Table, name: str) -> Table:
+    """With the cells of this column that `read.missing` lists made empty."""
+    return _blanked(table, name, _markers(table, table.options))
 
 
 def _markers(table: Table, options: ReadOptions) -> list[str]:

@@ -60,7 +60,10 @@ def _cells(column: Any) -> Sequence[str]:
         return Typed((pd.to_timedelta(column) / timedelta(hours=1)).to_numpy(float))
     if kind in ("date", "datetime", "datetime64", "period"):
         column = pd.PeriodIndex(column).to_timestamp().to_series() if kind == "period" else column
-        return Typed(pd.to_datetime(column, utc=True).dt.tz_localize(None).to_numpy("M8[us]"))
+        universal = pd.to_datetime(column, utc=True).dt.tz_localize(None).to_numpy("M8[us]")
+        if column.dtype == object:  # each may have its own offset
+            column = column.map(lambda moment: pd.Timestamp(moment).tz_localize(None))
+        return Typed(universal, pd.to_datetime(column).dt.tz_localize(None).to_numpy("M8[us]"))
     gaps = column.isna()
     texts = ["" if gap else str(value).strip() for value, gap in zip(column, gaps, strict=True)]
     if kind == "categorical":

@@ -19,8 +19,9 @@ class StoredNumber(str):
 class Typed(Sequence[str]):
     """A frame's column of numbers or dates. It becomes text only for those who ask."""
 
-    def __init__(self, values: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, local: np.ndarray | None = None) -> None:
         self.values = values
+        self.local = values if local is None else local  # dates by their own clock, not in UTC
         self.holds_dates = values.dtype.kind == "M"
 
     def __len__(self) -> int:
@@ -28,7 +29,7 @@ class Typed(Sequence[str]):
 
     def __getitem__(self, row: Any) -> Any:
         if isinstance(row, slice):
-            return Typed(self.values[row])
+            return Typed(self.values[row], self.local[row])
         if np.isnan(value := self.values[row]):
             return ""
         if self.holds_dates:

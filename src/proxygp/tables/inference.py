@@ -5,7 +5,15 @@ from collections.abc import Callable, Sequence
 
 from proxygp.errors import InputError
 from proxygp.tables import limits
-from proxygp.tables.cells import MISSING, MISSING_VALUE, SIGNS, is_number, is_value
+from proxygp.tables.cells import (
+    MISSING,
+    MISSING_VALUE,
+    NAMES,
+    SIGNS,
+    gaps_among,
+    is_number,
+    is_value,
+)
 from proxygp.tables.columns import (
     CategoryColumn,
     Column,
@@ -90,7 +98,7 @@ def category_column(
     table: Table, name: str, declared: bool, *, target: bool = False
 ) -> tuple[Column, list[str]]:
     cells = table.cells[name]
-    gaps = MISSING - SIGNS if declared or "+" in cells else MISSING
+    gaps = gaps_among(cells, declared)
     counts = Counter(map(level_of, (cell for cell in cells if cell not in gaps)))
     rows = counts.total()
     if isinstance(cells, Labels) and len(cells.levels) <= limits.CATEGORIES:
@@ -108,7 +116,7 @@ def category_column(
         if too_many:
             reason, other_fix = f"more than the limit of {limits.CATEGORIES} categories", ""
         fix = (
-            f"Leave it out by naming the inputs with features=[...]{other_fix}. If it holds "
+            f"Leave it out with drop=[{name}]{other_fix}. If it holds "
             "dates, set read.date_format; if"
         )
         raise InputError(
@@ -125,5 +133,10 @@ def category_column(
         notes.append(
             f"Column {quoted(name)}: case is ignored in {listed(others)}. To keep such spellings "
             "apart, list the column in read.categories."
+        )
+    if not declared and (names := sorted(NAMES.intersection(cells))):
+        notes.append(
+            f"Column {quoted(name)}: {listed(names)} marks a gap. If it is a category, list the "
+            "column in read.categories."
         )
     return CategoryColumn(name, levels), notes

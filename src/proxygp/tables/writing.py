@@ -3,24 +3,15 @@
 import csv
 import io
 import math
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from proxygp.errors import InputError
 from proxygp.tables.cells import MISSING_VALUE, PLAIN_NUMBER
+from proxygp.tables.formulas import safe_text
 from proxygp.tables.numerals import read_numbers
 from proxygp.tables.table import Table
-
-# A spreadsheet set to another separator starts new cells at semicolons, tabs and line breaks.
-_FORMULA_START = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "\xa0]*[=+\-@＝＋－＠])|^(?=\s)""")
-
-
-def safe_text(text: str) -> str:
-    """The text with an apostrophe wherever a formula could start. Numbers are unchanged."""
-    harmless = text in ("+", "-") or PLAIN_NUMBER.fullmatch(text)
-    return text if harmless else _FORMULA_START.sub("'", text)
 
 
 def render_csv(

@@ -8,17 +8,17 @@ import pandas as pd
 from tqdm import tqdm
 
 from proxygp import checks
-from proxygp.cli.datasets import read_labelled, split_rows
 from proxygp.cli.job import Job
 from proxygp.cli.models import model_settings
 from proxygp.cli.schemas.decisions import ActiveConfig
-from proxygp.cli.sheets import Sheet, say
+from proxygp.cli.sheets import open_labelled, open_sheet
 from proxygp.cli.tracking import tracker_for
 from proxygp.decisions.acquisition import MAX_COUNT
 from proxygp.decisions.active_learning import outcome, simulate
 from proxygp.decisions.campaign import Campaign
-from proxygp.decisions.optimizer import GOALS
+from proxygp.decisions.experiments import check_goal, finished_settings
 from proxygp.errors import InputError
+from proxygp.estimators.datasets import split_rows
 from proxygp.estimators.regressor import Regressor
 from proxygp.model.model import Model
 from proxygp.reporting.curves import draw_active_learning
@@ -27,6 +27,7 @@ from proxygp.reporting.style import save_figure
 from proxygp.reporting.tracker import round_metrics
 from proxygp.settings import CONFIG_KEYS
 from proxygp.tables import safe_text
+from proxygp.tables.sheet import Sheet
 
 Round = list[dict[str, Any]]
 
@@ -37,7 +38,7 @@ _FOR_LEARNING |= {"preset", "test_fraction", "split", "groups"}
 def run(config: ActiveConfig, job: Job) -> float:
     """The score is the chosen rows' last held-out RMSE, or the best value that they found."""
     job.refuse_used_directory()
-    checks.one_of("goal", config.goal, ["learn", *GOALS])
+    check_goal(config.goal)
     checks.whole_number("initial", config.initial, 2)
     checks.whole_number("count", config.count, 1, MAX_COUNT)
     checks.whole_number("rounds", config.rounds)
@@ -48,10 +49,12 @@ def run(config: ActiveConfig, job: Job) -> float:
 
 def _learn(config: ActiveConfig, job: Job) -> float:
     model = Regressor(**asdict(model_settings(config, job)))
-    data = read_labelled(config, job)
+    data = open_labelled(config, job, gaps=False, labels=False)
     Model(model, list(data.x), list(data.y))  # refuses settings that do not fit these columns
-    _, split = split_rows(config, data)
-    rounds = _affordable_rounds(config, len(split.train[0]), "rows that are not held out")
+    _, split = split_rows(data, config.split, config.test_fraction, config.seed)
+    rounds = _affordable_rounds(
+        config, data.sheet, len(split.train[0]), "rows that are not held out"
+    )
     steps = simulate(model, split, initial=config.initial, count=config.count, rounds=rounds)
     table = _recorded(config, job, steps, rounds, round_metrics, draw_active_learning)
     for target, own in table.groupby("target", sort=False):
@@ -61,28 +64,20 @@ def _learn(config: ActiveConfig, job: Job) -> float:
 
 def _optimise(config: ActiveConfig, job: Job) -> float:
     checks.whole_number("seed", config.seed, 0, checks.MAX_SEED)
+    sheet = open_sheet(config.data, config.read, job)
     keys = (override.partition("=")[0] for override in job.overrides)
     if unused := [key for key in keys if key.partition(".")[0] in _FOR_LEARNING]:
-        say(f"goal={config.goal} has its own model and no test rows. Unused: {', '.join(unused)}.")
-    sheet = Sheet.read(config.data, config.read, job)
-    if len(targets := sheet.find("target", config.target)) != 1:
-        raise InputError(f"Name the one column to {config.goal}imise, with target=COLUMN.")
-    [target] = targets
-    if config.features is None:
-        names = sheet.inputs_among([name for name in sheet.table.names if name != target])
-    elif target in (names := sheet.find("features", config.features)):
-        raise InputError(f"{target!r} is in both target and features. Take it out of one.")
-    values = sheet.numbers(target)
-    x = sheet.frame(names, [name for name in names if sheet.is_text(name)])
-    if len(gaps := x.index[values[x.index].isna()]):
-        say(f"Rows without {target} are left out: {sheet.where(gaps)}.")
-    x = x.drop(gaps)
-    if values[x.index].nunique() < 2:
-        raise InputError(f"{target} has the same value in every complete row, so none is best.")
-    campaign = Campaign(x, values[x.index], config.goal, config.seed, config.initial)
+        sheet.say(
+            f"goal={config.goal} has its own model and no test rows. Unused: {', '.join(unused)}."
+        )
+    x, values = finished_settings(sheet, config.target, config.features, config.drop)
+    target = values.name
+    campaign = Campaign(x, values, config.goal, config.seed, config.initial)
     if len(campaign.values) < len(x):
-        say(f"Repeats are averaged, which leaves {len(campaign.values):,} of {len(x):,} rows.")
-    rounds = _affordable_rounds(config, len(campaign.values), "different settings")
+        sheet.say(
+            f"Repeats are averaged, which leaves {len(campaign.values):,} of {len(x):,} rows."
+        )
+    rounds = _affordable_rounds(config, sheet, len(campaign.values), "different settings")
     steps = (
         [row | {"target": target} for row in rows] for rows in campaign.replay(config.count, rounds)
     )
@@ -123,7 +118,7 @@ def _search_metrics(rows: Round) -> dict[str, Any]:
     return {"labels": rows[0]["labels"]} | scores
 
 
-def _affordable_rounds(config: ActiveConfig, pool: int, what: str) -> int:
+def _affordable_rounds(config: ActiveConfig, sheet: Sheet, pool: int, what: str) -> int:
     rounds = min(config.rounds, (pool - config.initial) // config.count)
     if rounds < 1:
         raise InputError(
@@ -131,5 +126,5 @@ def _affordable_rounds(config: ActiveConfig, pool: int, what: str) -> int:
             "Lower them."
         )
     if rounds < config.rounds:
-        say(f"The table has rows for only {rounds} of the {config.rounds} rounds.")
+        sheet.say(f"The table has rows for only {rounds} of the {config.rounds} rounds.")
     return rounds

@@ -7,12 +7,13 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone
 
-from proxygp.cli.datasets import Labelled, read_labelled, split_rows
 from proxygp.cli.job import Job
 from proxygp.cli.models import model_settings
 from proxygp.cli.schemas.tables import FitConfig
+from proxygp.cli.sheets import open_labelled
 from proxygp.estimators import evaluation
 from proxygp.estimators.classifier import Classifier
+from proxygp.estimators.datasets import Labelled, split_rows
 from proxygp.estimators.regressor import Regressor
 from proxygp.model.proxy_view import PROXY_ROWS
 from proxygp.reporting.diagnostics import draw_diagnostics
@@ -28,10 +29,10 @@ def run(config: FitConfig, job: Job) -> float:
     """The score is the held-out negative log likelihood, averaged over the targets."""
     job.refuse_used_directory()
     settings = model_settings(config, job)
-    data = read_labelled(config, job, gaps=True, labels=True)
+    data = open_labelled(config, job, gaps=True, labels=True)
     model = _classifier(settings, job) if data.has_labels else Regressor(**asdict(settings))
     model.check_settings(list(data.x))
-    kind, split = split_rows(config, data)
+    kind, split = split_rows(data, config.split, config.test_fraction, config.seed)
     trained, held = len(split.train[0]), len(split.test[0])
     with job.recording(job.describe(config)):
         print(f"Fitting on {trained:,} rows, to score on {held:,} others.", flush=True)

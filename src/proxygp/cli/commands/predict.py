@@ -6,34 +6,38 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from proxygp.cli.datasets import Candidates, read_candidates
 from proxygp.cli.job import Job
 from proxygp.cli.schemas.tables import PredictConfig
+from proxygp.cli.sheets import open_sheet
 from proxygp.estimators.classifier import Classifier
+from proxygp.estimators.datasets import Candidates, read_candidates
 from proxygp.estimators.regressor import Regressor
 from proxygp.imports import named
 from proxygp.storage import read_state
 from proxygp.tables import render_csv
-
-_KINDS: dict[str, type[Regressor | Classifier]] = {c.kind: c for c in (Regressor, Classifier)}
 
 Columns = dict[str, NDArray[Any]]
 
 
 def run(config: PredictConfig, job: Job) -> None:
     job.refuse_used_directory()
-    state = read_state(job.path(config.model), *_KINDS)
-    kind = state.get("kind", Regressor.kind)  # format 1 had no other
-    for module in config.imports:
-        named(module)
-    model = _KINDS[kind].from_state(state, config.device, config.kernel.module)
-    data = read_candidates(model, config, job, gaps=True)
+    model = load_model(config, job, Regressor, Classifier)
+    data = read_candidates(model, open_sheet(config.data, config.read, job), gaps=True)
     with job.recording(job.describe(config)) as record:
         record.write("predictions.csv", render_csv(data.table, predicted_columns(model, data)))
     print(
         f"Predicted {len(data.rows):,} of {len(data.table):,} rows: "
         f"{job.directory / 'predictions.csv'}"
     )
+
+
+def load_model(config: PredictConfig, job: Job, *classes: type[Regressor | Classifier]) -> Any:
+    kinds = {own.kind: own for own in classes}
+    state = read_state(job.path(config.model), *kinds)
+    for module in config.imports:
+        named(module)
+    kind = state.get("kind", Regressor.kind)  # format 1 had no other
+    return kinds[kind].from_state(state, config.device, config.kernel.module)
 
 
 def predicted_columns(model: Regressor | Classifier, data: Candidates) -> Columns:

@@ -7,18 +7,19 @@ import numpy as np
 import pandas as pd
 
 from proxygp import checks
-from proxygp.cli.commands.predict import predicted_columns
-from proxygp.cli.datasets import read_candidates
-from proxygp.cli.experiments import Experiments, from_model, from_tables
+from proxygp.cli.bounds import read_bounds, read_limits
+from proxygp.cli.commands.predict import load_model, predicted_columns
 from proxygp.cli.job import Job
 from proxygp.cli.schemas.decisions import SuggestConfig
+from proxygp.cli.sheets import open_sheet
 from proxygp.decisions.acquisition import MAX_COUNT, most_informative
 from proxygp.decisions.domains import keys
-from proxygp.decisions.optimizer import GOALS, Optimizer
+from proxygp.decisions.experiments import Experiments, check_goal, from_model, from_tables
+from proxygp.decisions.optimizer import Optimizer
 from proxygp.decisions.space import Choice, Point, Range
 from proxygp.errors import InputError
+from proxygp.estimators.datasets import read_candidates
 from proxygp.estimators.regressor import Regressor
-from proxygp.imports import named
 from proxygp.reporting.searches import draw_search
 from proxygp.reporting.style import save_figure
 from proxygp.tables import render_csv, safe_text
@@ -26,21 +27,19 @@ from proxygp.tables import render_csv, safe_text
 
 def run(config: SuggestConfig, job: Job) -> None:
     job.refuse_used_directory()
-    checks.one_of("goal", config.goal, ["learn", *GOALS])
+    check_goal(config.goal)
     checks.whole_number("count", config.count, 1, MAX_COUNT)
     (_learn if config.goal == "learn" else _optimise)(config, job)
 
 
 def _learn(config: SuggestConfig, job: Job) -> None:
-    for key in ("measured", "target", "features", "space", "limits"):
+    for key in ("measured", "target", "features", "drop", "space", "limits"):
         if getattr(config, key) is not None:
             raise InputError(f"{key}= is for finding the best setting. Add goal=min or goal=max.")
     if missing := [key for key in ("data", "model") if getattr(config, key) is None]:
         raise InputError(f"Give {' and '.join(f'{key}=...' for key in missing)}")
-    for module in config.imports:
-        named(module)
-    model = Regressor.load(job.path(config.model), config.device, module=config.kernel.module)
-    data = read_candidates(model, config, job)
+    model = load_model(config, job, Regressor)
+    data = read_candidates(model, open_sheet(config.data, config.read, job))
     if config.count > len(data.rows):
         raise InputError(
             f"count={config.count} is more than the {len(data.rows)} complete rows of "
@@ -54,8 +53,27 @@ def _learn(config: SuggestConfig, job: Job) -> None:
     print(f"Picked {config.count} rows, the best first: {job.directory / 'suggestions.csv'}")
 
 
+def _experiments(config: SuggestConfig, job: Job) -> Experiments:
+    if config.model is None:
+        bounds = read_bounds("space", config.space, job), read_limits(config.limits, job)
+        measured, pool = (
+            None if path is None else open_sheet(path, config.read, job)
+            for path in (config.measured, config.data)
+        )
+        columns = {key: getattr(config, key) for key in ("target", "features", "drop")}
+        return from_tables(measured, pool, *bounds, **columns)
+    if config.data is None:
+        raise InputError("model= needs data=CANDIDATES. To search ranges, give measured= instead.")
+    for key in ("measured", "features", "drop", "space", "limits"):
+        if getattr(config, key) is not None:
+            raise InputError(f"model= and {key}= do not go together. Give measured=, not model=.")
+    model = load_model(config, job, Regressor)
+    data = read_candidates(model, open_sheet(config.data, config.read, job))
+    return from_model(model, data, config.target)
+
+
 def _optimise(config: SuggestConfig, job: Job) -> None:
-    lab = (from_tables if config.model is None else from_model)(config, job)
+    lab = _experiments(config, job)
     search = Optimizer(
         lab.space.inputs,
         config.goal,
@@ -87,8 +105,12 @@ def _optimise(config: SuggestConfig, job: Job) -> None:
 
 
 def _as_csv(lab: Experiments, search: Optimizer, points: list[Point]) -> str:
-    mean, std = (np.array([float(f"{v:.6g}") for v in part]) for part in search.predict(points))
-    added = {f"{lab.target}_mean": mean, f"{lab.target}_std": std}
+    forecasts = {lab.target: np.array(search.predict(points))} | search.predict_limits(points)
+    added = {
+        f"{name}_{kind}": np.array([float(f"{value:.6g}") for value in values])
+        for name, forecast in forecasts.items()
+        for kind, values in zip(("mean", "std", "chance"), forecast, strict=False)
+    }
     if lab.candidates is None or lab.table is None:
         frame = pd.concat([pd.DataFrame(points), pd.DataFrame(added)], axis=1)
         frame = frame.map(lambda cell: safe_text(cell) if isinstance(cell, str) else cell)

@@ -9,7 +9,7 @@ from proxygp.cli.schemas.wandb import WandbConfig
 
 @dataclass
 class ActiveConfig(FitConfig):
-    goal: str
+    goal: Any
     initial: int
     count: int
     rounds: int
@@ -20,11 +20,12 @@ class ActiveConfig(FitConfig):
 class SuggestConfig(PredictConfig):
     model: Any  # which of these two is needed depends on the goal
     data: Any
-    goal: str
+    goal: Any
     count: int
     measured: str | None
     target: Any
     features: Any
+    drop: Any
     space: Any
     limits: Any
     seed: int

@@ -13,6 +13,7 @@ class FitConfig(ModelConfig):
     read: ReadOptions
     target: Any
     features: Any
+    drop: Any
     test_fraction: float
     split: str
     groups: Any

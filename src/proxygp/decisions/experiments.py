@@ -1,24 +1,26 @@
 """What `suggest` searches from: the inputs, the experiments so far, and any candidates."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from omegaconf import OmegaConf
 
-from proxygp.cli.datasets import read_candidates
-from proxygp.cli.job import Job
-from proxygp.cli.schemas.decisions import SuggestConfig
-from proxygp.cli.sheets import Sheet, say
+from proxygp import checks
+from proxygp.decisions.optimizer import GOALS
 from proxygp.decisions.space import Choice, Point, Range, Space, is_number
-from proxygp.errors import InputError, about
+from proxygp.errors import InputError
+from proxygp.estimators.datasets import Candidates
 from proxygp.estimators.regressor import Regressor
 from proxygp.tables import Table
-from proxygp.tables.columns import level_of
+from proxygp.tables.columns import level_of, loosely
+from proxygp.tables.messages import listed
+from proxygp.tables.sheet import Sheet
 
+_ONE_TARGET = "A search has one target and one goal. Bound the others: limits={cost:{high:5}}."
+_FAR = 3  # times the span of the measured values
+_CORNER = 0.05  # of a range
 _SLOP = 0.03  # how far rounded parts may miss their total, as a share
 
 
@@ -38,17 +40,34 @@ class Experiments:
         return all(self.space.inputs[name].covers(point[name]) for name in self.declared)
 
 
-def from_model(config: SuggestConfig, job: Job) -> Experiments:
+def check_goal(goal: Any) -> None:
+    if isinstance(goal, list):
+        raise InputError(f"goal cannot be a list. {_ONE_TARGET}")
+    checks.one_of("goal", goal, ["learn", *GOALS])
+
+
+def finished_settings(
+    sheet: Sheet, target: Any, features: Any, drop: Any
+) -> tuple[pd.DataFrame, pd.Series]:
+    """The inputs and results of a campaign's complete rows."""
+    target = _one_target(sheet, target)
+    names = sheet.inputs(features, drop, [target])
+    names = sheet.settable(names, () if features is None else names)
+    values = sheet.numbers(target).rename(target)
+    x = sheet.settings(names, [name for name in names if sheet.is_text(name)])
+    if len(gaps := x.index[values[x.index].isna()]):
+        sheet.say(f"Rows without {target} are left out: {sheet.where(gaps)}.")
+    x = x.drop(gaps)
+    if values[x.index].nunique() < 2:
+        raise InputError(f"{target} has the same value in every complete row, so none is best.")
+    return x, values[x.index]
+
+
+def from_model(regressor: Regressor, data: Candidates, target: Any) -> Experiments:
     """A saved model's training rows, with its encoded columns as the inputs."""
-    if config.data is None:
-        raise InputError("model= needs data=CANDIDATES. To search ranges, give measured= instead.")
-    for key in ("measured", "features", "space", "limits"):
-        if getattr(config, key) is not None:
-            raise InputError(f"model= and {key}= do not go together. Give measured=, not model=.")
-    regressor = Regressor.load(job.path(config.model), config.device)
-    model, data = regressor.model_, read_candidates(regressor, config, job)
-    only = len(model.targets) == 1 and config.target is None
-    if (target := model.targets[0] if only else str(config.target)) not in model.targets:
+    model = regressor.model_
+    only = len(model.targets) == 1 and target is None
+    if (target := model.targets[0] if only else str(target)) not in model.targets:
         raise InputError(f"target must be one of the model's: {', '.join(model.targets)}.")
     done = pd.DataFrame(model.x.numpy(), columns=model.inputs)
     results = pd.DataFrame(model.y.numpy(), columns=model.targets)
@@ -57,36 +76,38 @@ def from_model(config: SuggestConfig, job: Job) -> Experiments:
     return Experiments(space, target, done, results, candidates=candidates, table=data.table)
 
 
-def from_tables(config: SuggestConfig, job: Job) -> Experiments:
-    declared, limits = (_mapping(key, getattr(config, key), job) for key in ("space", "limits"))
-    if config.measured is None and (limits or not (config.data or declared)):
+def from_tables(
+    measured: Sheet | None,
+    pool: Sheet | None,
+    declared: dict[str, Any],
+    limits: dict[str, tuple[Any, Any]],
+    *,
+    target: Any,
+    features: Any,
+    drop: Any,
+) -> Experiments:
+    if measured is None and (limits or not (pool or declared)):
         raise InputError("Give measured=FILE target=COLUMN or, to start afresh, space= or data=.")
-    if config.measured is not None and (config.target is None or isinstance(config.target, list)):
-        raise InputError(f"Name the one column to {config.goal}imise, with target=COLUMN.")
-    measured, pool = (
-        None if path is None else Sheet.read(str(path), config.read, job)
-        for path in (config.measured, config.data)
-    )
-    target = "value" if config.target is None else str(config.target)
+    if measured:
+        target = _one_target(measured, target)
+    target = "value" if target is None else str(target)
     if (main := measured or pool) is None:
         return Experiments(Space.of(declared), target)
-    if measured:
-        [target] = measured.find("target", config.target)
-    limits = dict(
-        zip(main.find("limits", list(limits)), map(_bounds, limits.values()), strict=True)
-    )
+    limits = dict(zip(main.find("limits", list(limits)), limits.values(), strict=True))
     declared = dict(zip(main.find("space", list(declared)), declared.values(), strict=True))
-    names = _input_names(config, main, pool, [target, *limits], list(declared))
+    names = _input_names(main, pool, [target, *limits], list(declared), features, drop)
 
     text = [name for name in names if _is_text(main, name, declared.get(name))]
-    frames = {key: s.frame(names, text) for key, s in (("done", measured), ("pool", pool)) if s}
+    sheets = {"done": measured, "pool": pool}
+    frames = {key: own.settings(names, text, declared) for key, own in sheets.items() if own}
     rows = pd.concat(frames)
     if rows.empty:
         raise InputError(f"No row of {main.table.source} has all of {', '.join(names)}.")
     for name in text:
+        levels = [level_of(str(level)) for level in declared.get(name, ())]
+        spellings = _spellings(levels, list(rows[name].unique()))
         if name in declared:
-            declared[name] = [level_of(str(level)) for level in declared[name]]
-        spellings = _spellings([*declared.get(name, ()), *rows[name]])
+            declared[name] = [spellings[level] for level in levels]
         for frame in (rows, *frames.values()):
             frame[name] = frame[name].map(spellings)
     ranges = {name: _asked(rows[name], declared.get(name), bool(pool)) for name in names}
@@ -112,33 +133,71 @@ def _add_measurements(result: Experiments, sheet: Sheet, rows: pd.DataFrame) -> 
             )
         outside = [row for row, value in rows[name].items() if not own.covers(value)]
         if outside and name in result.declared:
-            say(f"{name} is outside the space in {sheet.where(outside)}. The model still uses it.")
+            where = sheet.where(outside)
+            sheet.say(f"{name} is outside the space in {where}. The model still uses it.")
+        if isinstance(own, Range) and name in result.declared and rows[name].nunique() > 2:
+            ends = own.coordinates([rows[name].min(), rows[name].max()])
+            if ends[1] < 0 or ends[0] > 1 or ends[1] - ends[0] < _CORNER:
+                _say_far(sheet, f"the range of {name}, {own.low:g} to {own.high:g}", rows[name])
     target = result.target
     results = pd.DataFrame({name: sheet.numbers(name) for name in (target, *result.limits)})
+    for name, bounds in result.limits.items():
+        values = results[name].dropna()
+        for bound in (bound for bound in bounds if is_number(bound) and bound):
+            if (values - bound).abs().min() > _FAR * (values.max() - values.min()) > 0:
+                _say_far(sheet, f"the limit of {bound:g} on {name}", values)
     finished = (sheet.failed(target) | results[target].notna())[rows.index]
     result.done, result.running = rows[finished], rows[~finished]
     result.results = results.loc[result.done.index]
     if len(result.running):
-        say(f"Rows without {target} count as under way: {sheet.where(result.running.index)}.")
+        sheet.say(f"Rows without {target} count as under way: {sheet.where(result.running.index)}.")
+
+
+def _say_far(sheet: Sheet, bounds: str, values: pd.Series) -> None:
+    sheet.say(
+        f"The measured values run from {values.min():g} to {values.max():g}, which is far from "
+        f"{bounds}. Check the units: 50% is read as 0.5."
+    )
+
+
+def _one_target(sheet: Sheet, target: Any) -> str:
+    if len(names := sheet.find("target", target)) != 1:
+        raise InputError(f"Name the one column to optimise, with target=COLUMN. {_ONE_TARGET}")
+    return names[0]
 
 
 def _input_names(
-    config: SuggestConfig, main: Sheet, pool: Sheet | None, outcomes: list[str], declared: list[str]
+    main: Sheet,
+    pool: Sheet | None,
+    outcomes: list[str],
+    ranged: list[str],
+    features: Any,
+    drop: Any,
 ) -> list[str]:
-    named = declared + ([] if config.features is None else main.find("features", config.features))
+    named = ranged + main.find("features", features)
     if both := [name for name in outcomes[:1] if name in outcomes[1:]] + [
         name for name in named if name in outcomes
     ]:
         raise InputError(f"{both[0]!r} can be only one of target, limits and the inputs.")
-    if config.features is not None:
-        return [name for name in main.table.names if name in named]
+    if both := [name for name in main.find("drop", drop) if name in ranged]:
+        raise InputError(f"{both[0]!r} is in both space and drop. Take it out of one.")
     # An earlier suggestion may have been pasted in whole.
-    ours = [f"{outcomes[0]}_mean", f"{outcomes[0]}_std", "source_line", "source_row"]
-    names = [name for name in main.table.names if name not in outcomes + ours]
+    ours = [f"{name}_{kind}" for name in outcomes for kind in ("mean", "std", "chance")]
+    names = main.inputs(
+        features, drop, outcomes[:1], [*outcomes, *ours, "source_line", "source_row"]
+    )
+    if features is not None:
+        return [name for name in main.table.names if name in names + ranged]
     if pool and (absent := [n for n in names if n not in named and not pool.table.named(n)]):
-        say(f"The candidates lack {', '.join(map(repr, absent))}, so these are not inputs.")
+        main.say(f"The candidates lack {', '.join(map(repr, absent))}, so these are not inputs.")
         names = [name for name in names if name not in absent]
-    return main.inputs_among(names, named)
+    names = main.settable(names, named)
+    if ranged and not pool and (others := [name for name in names if name not in ranged]):
+        main.say(
+            f"space= leaves out {listed(others, 30)}, which will be searched over the measured "
+            "values. A column that is a result, not a setting, belongs in drop=[...] or limits=."
+        )
+    return names
 
 
 def _is_text(sheet: Sheet, name: str, declared: Any) -> bool:
@@ -147,10 +206,17 @@ def _is_text(sheet: Sheet, name: str, declared: Any) -> bool:
     return isinstance(declared, list) and not all(map(is_number, declared))
 
 
-def _spellings(labels: list[str]) -> dict[str, str]:
-    """The first way in which each word is written. Case tells only short codes apart."""
-    first = {label.casefold(): label for label in reversed(labels)}
-    return {label: first[label.casefold()] if len(label) > 2 else label for label in labels}
+def _spellings(listed: list[str], written: list[str]) -> dict[str, str]:
+    """The table's first spelling of each label. Case tells short codes and listed labels apart."""
+    has_words = any(len(label) > 2 for label in listed)
+
+    def key(label: str) -> str | float:
+        alike = [other for other in listed if loosely(other) == loosely(label)]
+        is_code = len(label) <= 2 and label.isalpha() and not (alike and has_words)
+        return label if is_code or len(alike) > 1 else loosely(label)
+
+    first = {key(label): label for label in reversed(written + listed)}
+    return {label: first[key(label)] for label in written + listed}
 
 
 def _asked(column: pd.Series, declared: Any, pooled: bool) -> Any:
@@ -194,21 +260,3 @@ def _tolerant(space: Space, rows: pd.DataFrame) -> Space:
             others = [level for level in rows[name].unique().tolist() if level not in own.levels]
             inputs[name] = Choice(own.levels, others)
     return Space(inputs)
-
-
-def _mapping(key: str, given: Any, job: Job) -> dict[str, Any]:
-    if isinstance(given, str):
-        try:
-            given = OmegaConf.to_container(OmegaConf.load(job.path(given)))
-        except Exception as error:  # of the file system, YAML or OmegaConf
-            raise InputError(f"Cannot read {key}={given} as a YAML file: {error}") from None
-    if given is not None and not isinstance(given, Mapping):
-        raise InputError(f"{key} must give each column's bounds, as in {{heat: {{high: 90}}}}.")
-    return {str(name): own for name, own in (given or {}).items()}
-
-
-def _bounds(given: Any) -> tuple[Any, Any]:
-    with about("limits"):
-        if not isinstance(given, Mapping) or not given or set(given) - {"low", "high"}:
-            raise InputError(f"each is written {{low: 1, high: 5}}, with either end, not {given}.")
-    return given.get("low"), given.get("high")
