@@ -1,18 +1,16 @@
-"""The GP posterior on large tables: accuracy on two UCI sets, or time and memory by size."""
+"""The GP posterior on large tables: time and memory by size."""
 
 import time
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 from common import Results, parser, with_peak_memory
-from datasets import UCI_HELP, Array, uci_split
+from datasets import Array
 from scipy.stats import norm
 
 from proxygp import Regressor
 
 MATERN = "cosine(smoothness=0.5)"
-TWO_SCALES = "cosine(smoothness=0.5) + cosine(smoothness=1.5)"
 TEST_ROWS = 2000
 
 
@@ -39,13 +37,6 @@ def on_friedman(kernel: str, seed: int, rows: int) -> dict[str, float]:
     return measure(kernel, seed, x[TEST_ROWS:], y[TEST_ROWS:], x[:TEST_ROWS], y[:TEST_ROWS])
 
 
-def accuracy(results: Results, root: Path) -> None:
-    for split, name, kernel in product((1, 2, 3), ("power", "protein"), (MATERN, TWO_SCALES)):
-        if not results.has(**(key := {"data": name, "kernel": kernel, "split": split})):
-            results.add(key | measure(kernel, 10 + split, *uci_split(root, name, split)))
-    print(results.table().drop(columns="split").groupby(["data", "kernel"]).mean().round(3))
-
-
 def scaling(results: Results) -> None:
     for kernel, rows in product((MATERN, "erf"), (10_000, 30_000, 100_000)):
         if not results.has(**(key := {"kernel": kernel, "rows": rows})):
@@ -54,13 +45,4 @@ def scaling(results: Results) -> None:
 
 
 if __name__ == "__main__":
-    command = parser(__doc__, "gp")
-    command.add_argument("--uci", type=Path, help=f"{UCI_HELP}; without it, time and memory")
-    arguments = command.parse_args()
-    output = arguments.output
-    if output == command.get_default("output"):
-        output = output.with_stem("gp_uci" if arguments.uci else "gp_scaling")
-    if arguments.uci:
-        accuracy(Results(output), arguments.uci)
-    else:
-        scaling(Results(output))
+    scaling(Results(parser(__doc__, "gp_scaling").parse_args().output))

@@ -53,17 +53,6 @@ def plain() -> Method:
     return ours(Regressor)
 
 
-def released() -> Method:
-    """`Regressor()` through the first release's interface, to run where that is installed."""
-    from proxygp import Regressor
-
-    def fit(x: Array, y: Array, seed: int) -> Scorer:
-        model = Regressor(seed=seed).fit(x, y)
-        return lambda x, y: _normal_scores(norm(*model.predict(x, return_std=True)), y)
-
-    return fit
-
-
 def _normal_scores(normal: Any, y: Array) -> tuple[Array, Array, Array]:
     return normal.mean(), normal.logpdf(y), abs(normal.cdf(y) - 0.5) <= 0.475
 
@@ -89,7 +78,7 @@ def ngboost() -> Method:
     return fit
 
 
-METHODS = {method.__name__: method for method in (auto, plain, released, catboost, ngboost)}
+METHODS = {method.__name__: method for method in (auto, plain, catboost, ngboost)}
 
 
 def measure(method: Method, split: tuple[Array, ...], seed: int) -> dict[str, float]:
@@ -121,8 +110,7 @@ def main() -> None:
     arguments = parser(__doc__, "uci")
     arguments.add_argument("directory", type=Path, help=UCI_HELP)
     arguments.add_argument("--sets", nargs="+", choices=list(UCI_SETS), default=list(UCI_SETS))
-    usual = [name for name in METHODS if name != "released"]
-    arguments.add_argument("--methods", nargs="+", choices=list(METHODS), default=usual)
+    arguments.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
     arguments.add_argument("--splits", type=int, default=20)
     arguments.add_argument("--workers", type=int, default=2)
     options = arguments.parse_args()

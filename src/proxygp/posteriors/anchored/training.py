@@ -1,4 +1,7 @@
-"""The two ways to minimise the anchored loss. Each gives the weights and the steps taken."""
+"""The two ways to minimise the anchored loss. Each gives the weights and the steps taken.
+
+Preconditioned L-BFGS is the default: in equal time, it gets far lower than plain L-BFGS or Adam.
+"""
 
 from collections import deque
 
