@@ -4,7 +4,7 @@ defaults:
   - model
   - wandb: default
   - _self_
-  - planner: icem
+  - planner: auto
   - env: cartpole
   - experiment: null
   # An experiment's own settings for one planner, and for one environment.
@@ -14,18 +14,7 @@ defaults:
   - common
   - override bnn: dynamics
 
-episodes: 6             # in total, the random ones included
-max_timesteps: null     # or stop after this many steps, within an episode if need be
-stop_at_reward: null    # or as soon as a planned episode earns this much
-random_episodes: 0
-random_steps: 10        # before the first plan, when there are no random episodes
-learn_every: 5          # steps between updates of the model; null is once an episode
-explore: 1.0            # the weight of information in a plan's value; 0 is greedy
-calibrate_online: true  # size the uncertainty by the latest errors
-angle_features: true    # feed env.angles to the model as sine and cosine
-data: null              # a transitions.csv to start from
-evaluate_every: null    # steps between evaluations, which are never learned from
-evaluation_episodes: 5
+# The defaults of the other keys are in src/proxygp/control/settings.py.
 animation: true         # write episode.gif
 resume: null            # a run directory to continue, in place
 

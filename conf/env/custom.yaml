@@ -5,4 +5,5 @@ termination: null     # module.function of the next state, or learned; learned i
 dynamics: null        # module.function of (state, action), for planner.dynamics=true
 angles: []            # indices of the state that are angles, in radians
 max_steps: null       # the episode length, if the environment registers none
+action_repeat: 1      # simulator steps for each decision
 kwargs: {}            # passed to gymnasium.make

@@ -1,5 +1,11 @@
 # @package _global_
 # One random episode, then greedy planning and one update after each episode.
+defaults:
+  - override /planner: icem
+
+value: false
+world: posterior
+random_steps: 10
 random_episodes: 1
 learn_every: null
 explore: 0

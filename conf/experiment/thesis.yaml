@@ -3,6 +3,9 @@
 defaults:
   - override /planner: random_shooting
 
+value: false
+world: posterior
+random_steps: 10
 episodes: 15
 random_episodes: 3
 learn_every: null

@@ -1,4 +1,12 @@
 # @package _global_
-# As deep as the recommended model there.
+defaults:
+  - short_plans
+
+learn_every: 125
+
+bnn:
+  width: 96
+  max_steps: 300
+
 kernel:
   expression: silu(depth=2)

@@ -1,4 +1,4 @@
-"""Sample efficiency on each control task: the recommended settings beside their baselines."""
+"""Control within a few hundred steps: the recommended settings beside their baselines."""
 
 import argparse
 import multiprocessing
@@ -16,6 +16,7 @@ from omegaconf import OmegaConf
 from proxygp.cli import schemas
 from proxygp.cli.commands.train import build_trainer
 from proxygp.cli.job import Job
+from proxygp.control.loop.trainer import Trainer
 from proxygp.storage import read_state, write_state
 
 PENDULUM = "env=pendulum evaluation_episodes=3"
@@ -26,7 +27,6 @@ TASKS = {
     "mountain_car": "env=mountain_car episodes=3",
     "cartpole_balance": "env=cartpole_balance evaluate_every=1000 evaluation_episodes=2",
     "reacher": "env=reacher evaluate_every=500 evaluation_episodes=10",
-    "half_cheetah": "env=half_cheetah",
 }
 METHODS = {
     "recommended": "",
@@ -41,7 +41,6 @@ ONLY_FOR = {
     "true_dynamics": ["pendulum"],
     "gp_mpc": ["cartpole", "pendulum", "pendulum_learned", "reacher"],  # the short runs
 }
-MOST_SEEDS = {"half_cheetah": 3}
 
 
 class Run(NamedTuple):
@@ -50,18 +49,23 @@ class Run(NamedTuple):
     seed: int
 
 
+def trainer_for(overrides: str, seed: int, state: dict[str, Any] | None = None) -> Trainer:
+    """What `proxygp train` builds, on one thread of the CPU."""
+    torch.set_num_threads(1)
+    schemas.register()
+    with initialize_config_module("proxygp.conf", version_base="1.3"):
+        composed = compose("train", [*overrides.split(), f"seed={seed}", "device=cpu"])
+    config: Any = OmegaConf.to_object(composed)
+    return build_trainer(config, Job("train", ROOT, ROOT, [], {}), state)
+
+
 def measure(run: Run, scratch: Path, deadline: float) -> dict[str, Any] | None:
     """None if time ran out. The run then continues from its last episode at the next call."""
     if time.time() > deadline:
         return None
-    torch.set_num_threads(1)
-    schemas.register()
-    overrides = f"{TASKS[run.task]} {METHODS[run.method]} seed={run.seed} device=cpu".split()
-    with initialize_config_module("proxygp.conf", version_base="1.3"):
-        config: Any = OmegaConf.to_object(compose("train", overrides))
     path = scratch / f"{run.task}-{run.method}-{run.seed}.pt"
     saved = read_state(path, "benchmark") if path.exists() else {"trainer": None, "seconds": []}
-    trainer = build_trainer(config, Job("train", scratch, scratch, [], {}), saved["trainer"])
+    trainer = trainer_for(f"{TASKS[run.task]} {METHODS[run.method]}", run.seed, saved["trainer"])
     while not trainer.limit_reached():
         if time.time() > deadline:
             return None
@@ -132,7 +136,7 @@ def main() -> None:
         for seed in range(10, 10 + options.seeds)
         for task in options.tasks
         for method in options.methods
-        if task in ONLY_FOR.get(method, TASKS) and seed < 10 + MOST_SEEDS.get(task, options.seeds)
+        if task in ONLY_FOR.get(method, TASKS)
     ]
     runs = [run for run in runs if not results.has(**run._asdict())]
     scratch = ROOT / "outputs" / "benchmarks" / "unfinished"

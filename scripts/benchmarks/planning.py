@@ -14,6 +14,7 @@ from torch import Tensor
 
 from proxygp import Agent
 from proxygp.control import cartpole
+from proxygp.control.world.posterior import PosteriorDynamics
 from proxygp.posteriors.anchored import Anchored
 
 START = torch.tensor([0, 0, torch.pi, 0])
@@ -43,7 +44,7 @@ def trained_agent(**settings: Any) -> Agent:
 
 def eager_loop(agent: Agent) -> Callable[[Tensor], Tensor]:
     """The returns under the same networks, as they would be written without batching."""
-    assert agent.dynamics is not None
+    assert isinstance(agent.dynamics, PosteriorDynamics)
     model = agent.dynamics.model
     assert isinstance(model.posterior, Anchored)
     width, inputs = model.settings.width, len(model.inputs)
@@ -101,7 +102,7 @@ def main() -> None:
     ours = objective.starting_at(START.double(), explore=False)
     torch.testing.assert_close(ours(actions).float(), eager(actions), atol=0.2, rtol=0)
 
-    act = agent.planner.policy(1, torch.Generator().manual_seed(10))
+    act = agent.recipe.search(guided=False).policy(1, torch.Generator().manual_seed(10))
     jobs = {name: partial(own.act, START.numpy()) for name, own in agents.items()}
     medians = median_seconds({"eager loop": partial(act, eager), **jobs}, options.repeats)
     for name, median in medians.items():

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from proxygp.runtime import stream
 
+Z_95 = 1.959964  # deviations on each side of a Gaussian 95% interval
+
 
 class Rows(NamedTuple):
     """Training rows, on the CPU."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from proxygp import Agent, Classifier, Optimizer, Regressor
 from proxygp.reporting.run_record import read_record
@@ -126,6 +127,20 @@ def test_an_agent_of_format_2_values_plans_as_it_did(second):
     values = agent.objective().starting_at(agent.read([0.6, 0.8, 1]), explore=False)
     now = values(agent.read([0.6, 0.8, 1]).float().expand(4, 1, 3))
     np.testing.assert_allclose(now, then["agent"], rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["built_in", "shared", "endings", "known"])
+def test_further_agents_of_format_2_plan_as_they_did(name):
+    folder = FORMATS[1] / "agents"
+    then = json.loads((folder / "expected.json").read_text())[name]
+    agent = Agent.load(folder / f"{name}.pt", device="cpu")
+    values = agent.objective().starting_at(agent.read(then["state"]), explore=False)
+    plans = torch.tensor([0.0, 1.0]).expand(4, 1, 2)
+    np.testing.assert_allclose(
+        values(plans), then["values"], rtol=1e-2 if then["endings"] else 1e-4
+    )
+    np.testing.assert_allclose(np.ravel(agent.predict(then["state"])[0]), then["action"], atol=1e-4)
+    assert not agent.recipe.has_value(10**6)
 
 
 def test_a_search_of_format_2_keeps_its_history_and_goes_on(second):

@@ -93,6 +93,7 @@ def test_a_prior_file_is_used_instead_of_tuning(proxygp):
         *("planner.propagation=all", "planner.dynamics=false", "planner.elite_fraction=inf"),
         *("env=moon", "env.angles=[4]", "env.angles=[1,1]", "env.id=Absent-v0", "env.max_steps=0"),
         *("explore=-1", "learn_every=0", "random_steps=-1", "max_timesteps=0", "planner.paths=0"),
+        *("value=maybe", "discount=1", "world=flat", "env.action_repeat=0", "learn_every=often"),
         *("evaluate_every=0", "data=absent.csv", "planner._target_=absent.Planner"),
         *("wandb.mode=loud", "experiment=other", "resume=nowhere", "seed=(", "seed=0,1"),
     ],
@@ -148,12 +149,12 @@ def agent_of(run):
     return read_state(run / "checkpoint.pt", "checkpoint")["trainer"]["agent"]
 
 
-@pytest.mark.parametrize("planner", PLANNERS)
+@pytest.mark.parametrize("planner", [*PLANNERS, "auto"])
 def test_the_command_and_the_class_have_the_same_defaults(proxygp, planner):
     quiet = ("max_timesteps=1", "animation=false", "wandb.mode=disabled")
     stored = agent_of(proxygp("train", "env=pendulum", f"planner={planner}", *quiet))
     agent = Agent(gymnasium.make("Pendulum-v1"), planner=planner)
-    assert stored["planner"] == planner_keys(agent.planner)
+    assert stored["planner"] == planner_keys(agent.recipe.planner)
     assert [stored[k] for k in ("settings", "model")] == [
         agent.state()[k] for k in ("settings", "model")
     ]

@@ -85,7 +85,7 @@ def runs(home, monkeypatch):
 
 
 def test_the_dashboard_shows_what_a_run_logs(proxygp, runs):
-    evaluated = ("evaluate_every=12", "evaluation_episodes=1")
+    evaluated = ("evaluate_every=12", "evaluation_episodes=1", "value=true")
     directory = proxygp.train("wandb.mode=auto", "animation=true", "wandb.tags=[a]", *evaluated)
     (run,) = runs
     rewards = [float(reward) for reward in proxygp.episodes(directory)["reward"]]

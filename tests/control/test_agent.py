@@ -1,5 +1,11 @@
+import copy
+import pickle
+import subprocess
+import sys
+
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -78,6 +84,10 @@ def test_a_prior_that_is_not_retuned_is_fixed_only_once_it_has_enough_rows(tank,
         (([1], [0], 0, [np.inf]), "infinite"),
         (([1], [2], 0, [1]), "outside the action space"),
         (([1], [0], np.nan, [1]), "reward is NaN"),
+        (([1], [0], -1e9, [1]), r"reward is -1e\+09"),
+        (([1], [0], 0, [1e200]), r"Entry 0 of the observation is 1e\+200"),
+        (([1e8], [0], 0, [1]), r"Entry 0 of the observation is 1e\+08"),
+        *((([1], [0], 0, [1], flag), "True or False") for flag in ("False", np.nan, {}, 2)),
     ],
 )
 def test_a_bad_transition_is_named_and_changes_nothing(tank, play, arguments, message):
@@ -85,7 +95,7 @@ def test_a_bad_transition_is_named_and_changes_nothing(tank, play, arguments, me
     for own in (agent, twin):
         play(own, tank(), 12)
     with pytest.raises(InputError, match=message):
-        agent.observe(*arguments, False)
+        agent.observe(*arguments)
     with pytest.raises(InputError, match="shape"):
         agent.act([1, 2])
     same(agent, twin)
@@ -177,13 +187,14 @@ def test_logged_transitions_replace_the_random_start(tank, play, logged):
 @pytest.mark.parametrize(
     ("line", "cell", "value", "message"),
     [
-        (1, 1, "level", "line 1: it lacks the column 'state_0'"),
-        (1, 0, "state_1", "line 1: it has the unknown column 'state_1'"),
-        (4, 4, "nan", "line 4, column next_state_0: 'nan'"),
-        (5, 3, "", "line 5, column reward"),
-        (6, 2, "1.5", "line 6, column action_0: 1.5 is outside"),
-        (7, 5, "2", "line 7, column terminated"),
-        (8, 5, "0,0", "line 8: it has 7 cells"),
+        (1, 1, "level", "lacks the column 'state_0'"),
+        (1, 0, "state_1", "has the unknown column 'state_1'"),
+        (4, 4, "nan", "line 4, column 'next_state_0': 'nan'"),
+        (5, 3, "", "line 5, column 'reward'"),
+        (5, 3, "-1e9", "line 5, column 'reward': '-1e9' would drown"),
+        (6, 2, "1.5", "line 6, column 'action_0': '1.5' is outside"),
+        (7, 5, "2", "line 7, column 'terminated'"),
+        (8, 5, "0,0", "(?i)line 8.* 7 "),
     ],
 )
 def test_bad_logs_are_refused_by_column_and_line(tank, logged, line, cell, value, message):
@@ -192,3 +203,71 @@ def test_bad_logs_are_refused_by_column_and_line(tank, logged, line, cell, value
     logged[0].write_text("\n".join(map(",".join, rows)))
     with pytest.raises(InputError, match=message):
         Agent(tank(), data=logged[0])
+
+
+@pytest.mark.parametrize(("separator", "decimal"), [(";", ","), ("\t", ".")])
+def test_a_log_as_a_spreadsheet_saves_it_gives_the_same_rows(tank, logged, separator, decimal):
+    path, seen = logged
+    table = pd.read_csv(path, float_precision="round_trip").astype({"terminated": bool})
+    table.rename(columns=str.title).to_csv(path, sep=separator, decimal=decimal, index=False)
+    torch.testing.assert_close(
+        Agent(tank(), data=path).experience.all()[1:], seen[1:], rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_reset_in_place_of_a_last_state_is_not_learned(tank, tmp_path, shuffled):
+    # The first episode ends, and a time limit cuts the second.
+    path = [(1, 0, 0.1), (1, 0.1, 0.2), (1, 0.2, 5), (2, 5, 5.1), (2, 5.1, 9), (3, 9, 9.1)]
+    log = pd.DataFrame(path, columns=["episode", "state_0", "next_state_0"]).assign(action_0=1)
+    log = log.assign(reward=[0, 0, -7, 0, 0, 0], terminated=[0, 0, 1, 0, 0, 0])
+    log.iloc[[4, 2, 0, 5, 3, 1] if shuffled else slice(None)].to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    with pytest.warns(match="2 episodes end with the next one's first state"):
+        seen = Agent(tank(), data=tmp_path / "log.csv").experience.all()
+    kept = torch.column_stack([seen.states, seen.rewards, seen.terminated]).tolist()
+    assert sorted(kept) == [[0, 0, 0], [0.1, -7, 1], [5, 0, 0], [9, 0, 0]]
+
+
+@pytest.mark.parametrize("by", ["act", "predict"])
+def test_a_loop_that_keeps_the_environments_own_array_learns_the_motion(tank, by):
+    env = tank()
+    agent, observation = Agent(env, distance, **SMALL), env.reset()[0]
+    for _ in range(15):
+        action = (
+            agent.act(observation)
+            if by == "act"
+            else agent.predict(observation, deterministic=False)[0]
+        )
+        after, reward, *_ = env.step(action)
+        agent.observe(observation, action, reward, observation := after)
+    seen = agent.experience.all()
+    torch.testing.assert_close(seen.next_states - seen.states, 0.1 * seen.actions)
+    assert agent.dynamics.rows == 15 and len(seen.actions[:10].unique()) == 10
+    with pytest.warns(match="one array as both observations"):
+        agent.observe(after, action, reward, after)
+
+
+def test_a_copy_of_an_agent_that_has_acted_works_alone(tank, play):
+    agent = Agent(tank(), distance, **SMALL)
+    play(agent, tank(), 15)
+    for twin in (pickle.loads(pickle.dumps(agent)), copy.deepcopy(agent)):
+        assert twin.predict([1])[0] == agent.predict([1])[0]
+        assert twin.act([1]) < 0 and twin.episode == 1
+        play(twin, tank(), 5)
+    assert (agent.dynamics.rows, twin.dynamics.rows) == (15, 20)
+
+
+@pytest.mark.parametrize("bonus", [0, 5])
+def test_an_ending_that_would_stop_the_costs_gets_a_warning(tank, play, recwarn, bonus):
+    def reward(state, action, next_state):
+        return bonus + distance(state, action, next_state)
+
+    play(Agent(tank(), reward, termination=lambda state: state[..., 0] > 0, **SMALL), tank(), 10)
+    assert any("head for the ending" in str(w.message) for w in recwarn) == (bonus == 0)
+
+
+def test_an_agent_needs_no_tables():
+    check = "import sys, proxygp; proxygp.Agent; assert 'proxygp.tables' not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], check=True)

@@ -9,8 +9,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from proxygp import Agent
 from proxygp.control.data.experience import Transitions
+from proxygp.control.data.spread import Spread
 from proxygp.control.world.calibration import OnlineCalibration
-from proxygp.control.world.endings import Endings, split_rewards
+from proxygp.control.world.endings import Endings, running_rewards
+from proxygp.control.world.rewards import price_of_information
 
 ENV = SimpleNamespace(observation_space=Box(-99, 99, (3,)), action_space=Box(-1, 1, (2,)))
 START, NEAR = torch.tensor([7.0, -0.5, -1.0]).double(), torch.zeros(3, dtype=torch.bool)
@@ -98,9 +100,9 @@ def test_the_bonus_follows_the_rewards_scale_and_shrinks_near_the_data():
     assert bonus(agent, START) > 3 * bonus(agent, 0 * START) > 0
     assert bonus(fitted(1e6), START) == pytest.approx(1e6 * bonus(agent, START), rel=0.05)
     assert bonus(fitted(explore=0), START) == 0
-    later = fitted()
-    later.experience.all().episodes.fill_(4)
-    assert bonus(later, START) == pytest.approx(bonus(agent, START) / 4, rel=1e-3)
+    rewards = torch.tensor([[-2.0], [2.0]]).double()
+    prices = [price_of_information(Spread.of(rewards.repeat(n, 1))) for n in (10, 90)]
+    assert prices == pytest.approx([1, 0.2])
 
 
 class Transfers(TorchDispatchMode):
@@ -131,7 +133,7 @@ def test_a_planned_step_makes_at_most_ten_transfers(monkeypatch):
     for _ in range(2):  # the first step also moves the model
         with Transfers() as transfers:
             agent.act(START)
-    assert agent.objective().device.type == "meta"
+    assert agent.objective().world.device.type == "meta"
     assert 0 < transfers.count <= 10
 
 
@@ -164,20 +166,50 @@ def test_one_new_value_is_a_smaller_risk_than_a_repeat_of_the_only_ending():
     safe = 0.1 * torch.randn(500, 4, generator=torch.Generator().manual_seed(0)).double()
     after = torch.cat([safe, torch.ones(1, 4)])
     seen = transitions(0 * after, after, after, ended=torch.arange(501) == 500)
-    points = torch.tensor([[3.0, 0, 0, 0], [1.1, 1.1, 1.1, 1.1]]).mT
+    points = torch.tensor([[3.0, 0, 0, 0], [1.1, 1.1, 1.1, 1.1]])
     new, known = Endings(seen, [], torch.device("cpu")).probability(points)
     assert new < 0.5 < known
 
 
-def test_endings_match_logistic_regression_and_keep_their_prize():
+def test_endings_match_logistic_regression():
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(50_000, 2, generator=generator).double()
     ended = torch.rand(50_000, generator=generator) < (x[:, 0] ** 2 + x[:, 1] - 4).sigmoid()
     features = torch.cat([x, x**2], 1)
     expected = LogisticRegression(C=1e6).fit(features, ended).predict_proba(features)[:, 1]
     endings = Endings(transitions(1e7 + x, x, 1e7 + x, ended=ended), [], torch.device("cpu"))
-    np.testing.assert_allclose(endings.probability(1e7 + x.mT), expected, atol=0.03)
+    np.testing.assert_allclose(endings.probability(1e7 + x), expected, atol=0.03)
 
-    rewards, ended = torch.tensor([-1, -2, 98, -1]), torch.tensor([0, 0, 1, 0])
-    running, prize = split_rewards(transitions(x[:4], x[:4], x[:4], rewards, ended))
-    assert (running.tolist(), prize) == ([-1, -2, -2, -1], 100)
+
+def test_an_ending_takes_the_running_reward_of_the_nearest_step_in_any_order():
+    x = torch.tensor([[0.0], [1], [1.1], [0.2], [5]]).double()
+    seen = transitions(x, x, x, torch.tensor([-1, -2, 98, 50, -3]), torch.tensor([0, 0, 1, 1, 0]))
+    for order in (torch.arange(5), torch.tensor([3, 2, 4, 0, 1])):
+        assert (
+            running_rewards(seen.take(order)).tolist()
+            == torch.tensor([-1, -2, -2, -1, -3])[order].tolist()
+        )
+
+
+def test_a_last_steps_reward_depends_on_where_it_ends():
+    generator = torch.Generator().manual_seed(0)
+    states, actions = (2 * torch.rand(120, 5, generator=generator).double() - 1).split([3, 2], 1)
+    after = states + 0.1 * actions[:, :1]
+    ended = after[:, 0] > 0
+    agent = Agent(
+        ENV, termination=lambda state: state[..., 0] > 0, width=9, members=3, device="cpu"
+    )
+    rewards = 100 * (2 * after[:, 1]).sin() * ended
+    agent.experience.add(transitions(states, actions, after, rewards, ended).take(slice(100)))
+    agent.learn()
+    steps = agent.dynamics.world.step(states[100:], actions[100:])
+    np.testing.assert_allclose(steps.rewards, rewards[100:], atol=5)
+
+
+def test_a_learned_reward_stays_near_the_range_seen():
+    agent = fitted(termination=lambda state: state[..., 0] * 0)
+    far = 50 * torch.randn(300, 3, generator=torch.Generator().manual_seed(0)).double()
+    world, seen = agent.dynamics.world, agent.dynamics.model.y[:, -1]
+    world._rollouts._constants[2][-1] *= 1000  # the reward's scale, as if it had run away
+    rewards, margin = world.step(far, torch.zeros(300, 2)).rewards, (seen.max() - seen.min()) / 4
+    np.testing.assert_allclose(rewards.aminmax(), [seen.min() - margin, seen.max() + margin])

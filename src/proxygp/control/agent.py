@@ -1,10 +1,10 @@
 """An agent that plans on a model of its environment, and learns that model as it acts."""
 
+import copy
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import gymnasium
@@ -12,39 +12,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from proxygp.control import saving
 from proxygp.control.actor import Actor
 from proxygp.control.data.experience import Experience, Transitions
+from proxygp.control.data.intake import Intake
 from proxygp.control.data.transitions_file import read_transitions
-from proxygp.control.keywords import sorted_keywords
-from proxygp.control.loop.environments import make_env
+from proxygp.control.knowledge import Knowledge
+from proxygp.control.learning.module import PolicyModule
+from proxygp.control.loop.agreement import warn_of_tempting_endings
+from proxygp.control.loop.trainer import train
 from proxygp.control.objective.objective import Objective
 from proxygp.control.planners import Planner
-from proxygp.control.planners.base import Sampling
-from proxygp.control.planners.choice import planner_keys
-from proxygp.control.settings import TaskSettings
+from proxygp.control.recipe import Recipe
+from proxygp.control.tally import Tally
 from proxygp.control.task.task import Given, Task
-from proxygp.control.world.posterior import LearnedDynamics, Scores
+from proxygp.control.world.base import Dynamics
 from proxygp.errors import InputError
-from proxygp.memory import require_memory
-from proxygp.runtime import resolve_device, serial_torch, standard_defaults, stream
+from proxygp.runtime import standard_defaults, stream
 from proxygp.settings import Settings
-from proxygp.storage import PathLike, read_state, write_state
-
-
-@dataclass
-class Tally:
-    """What an agent has done since its last `reset`."""
-
-    planned: bool = False
-    plan_seconds: float = 0.0
-    tune_seconds: float = 0.0
-    fit_seconds: float = 0.0
-    fit_steps: int = 0
-    scores: list[Scores] = field(default_factory=list)
+from proxygp.storage import PathLike, write_state
 
 
 class Agent:
-    """Model-based RL: call `reset` as each episode starts, then `act` and `observe` at each step.
+    """Model-based RL. Call `train`, or `reset` as each episode starts and then `act` and `observe`.
 
     Args:
         env: A Gymnasium environment. Only its spaces are read.
@@ -56,8 +46,9 @@ class Agent:
         model: An unfitted `Regressor`, whose settings the model takes, with short updates.
         angles: The entries of the state that are angles.
         data: A `transitions.csv` to start from.
-        settings: Keys of `proxygp train`, such as `explore`, `learn_every`, `horizon` and `paths`,
-            and parameters of `Regressor`, such as `posterior`.
+        action_repeat: The steps for which each action is held.
+        settings: Keys of `proxygp train`, such as `value`, `discount`, `explore`, `learn_every`
+            and `horizon`, and parameters of `Regressor`, such as `posterior`.
     """
 
     @standard_defaults()
@@ -73,41 +64,27 @@ class Agent:
         model: Settings | None = None,
         angles: Sequence[int] = (),
         data: PathLike | None = None,
+        action_repeat: int = 1,
         **settings: Any,
     ) -> None:
-        functions = {"reward": reward, "termination": termination, "dynamics": dynamics}
-        self.task = task = env if isinstance(env, Task) else Task.of(env, angles, **functions)
-        if task.dynamics is not None and (task.reward is None or task.learns_termination):
-            raise InputError(
-                "Planning on the true dynamics learns nothing, so it needs env.reward as a "
-                "function, and env.termination as one or not at all."
-            )
-        self.settings, self.planner, self._model = sorted_keywords(settings, planner, model, seed)
-        self.seed = seed
-        self.dynamics = None if task.dynamics else LearnedDynamics(self._model, task, self.settings)
-        self._require_memory()
-        self.experience = Experience(task.observations.size, task.actions.columns)
-        self.episode, self.tally = 0, Tally()
-        self._actor: Actor | None = None
-        self._objective: Objective | None = None
-        self._functions_tried = False
-        if data is not None:
-            self.experience.add(read_transitions(data, task))
+        given = {"reward": reward, "termination": termination, "dynamics": dynamics}
+        task = env if isinstance(env, Task) else Task.of(env, angles, repeat=action_repeat, **given)
+        self.task, self.seed = task, seed
+        self.recipe = Recipe.of(task, settings, planner, model, seed)
+        self._begin(Knowledge.none(self.recipe), 0, [read_transitions(data, task)] if data else [])
 
     @property
-    def device(self) -> torch.device:
-        """Where plans are scored."""
-        if self.dynamics is not None:
-            return self.dynamics.model.posterior.device
-        return resolve_device(self._model.device, cpu_is_faster=True)
+    def dynamics(self) -> Dynamics:
+        return self.knowledge.dynamics
 
     @standard_defaults()
     def reset(self) -> None:
         """Start an episode."""
         self.tally = Tally()
         self.learn()
+        self._intake.restart()
         self.episode += 1
-        self._actor = self.actor(stream(self.seed, "actions", self.episode))
+        self._actor = Actor(self.task, stream(self.seed, "actions", self.episode))
 
     @standard_defaults()
     def act(self, observation: Any, explore: bool = True) -> Any:
@@ -116,13 +93,13 @@ class Agent:
         if self._actor is None:
             self.reset()
         assert self._actor is not None
+        self._intake.shown(observation, state)
+        warming_up = explore and self.episode <= self.recipe.settings.random_episodes
+        if warming_up or self.objective() is None:
+            return self._actor.act(Actor.random)
         started = time.perf_counter()
-        warming_up = explore and self.episode <= self.settings.random_episodes
-        objective = None if warming_up else self.objective()
-        action = self._actor.act(state, objective, explore)
-        if objective is not None:
-            self.tally.planned = True
-            self.tally.plan_seconds += time.perf_counter() - started
+        action = self._actor.act(lambda actor: actor.planned(state, self.knowledge, explore))
+        self.tally.add({"plan_seconds": time.perf_counter() - started})
         return action
 
     @standard_defaults()
@@ -134,38 +111,56 @@ class Agent:
         next_observation: Any,
         terminated: bool = False,
     ) -> None:
-        """Keep one transition, and learn if that is due. A time limit is no termination."""
-        step = (
-            torch.tensor(float(max(1, self.episode))),
-            self.read(observation),
-            self.task.actions.row(action),
-            read_reward(reward),
-            self.read(next_observation),
-            torch.tensor(float(bool(terminated))),
-        )
-        self.experience.add(Transitions(*(part.double()[None] for part in step)))
-        if self.dynamics is not None and self.episode > self.settings.random_episodes:
-            every = self.settings.learn_every
-            if not self.dynamics.rows or (every and self.experience.size % every == 0):
-                self.learn()
+        """Keep one step, and learn if that is due. A time limit is no termination."""
+        episode = max(1, self.episode)
+        self.read(observation)
+        step = observation, action, reward, next_observation, terminated
+        if (transition := self._intake.transition(episode, *step)) is None:
+            return
+        self.experience.add(transition)
+        self._intake.know(transition)
+        if terminated and self._actor is not None:
+            self._actor.release()
+        rows, every = self.experience.size, self.recipe.learn_every(self.experience.size)
+        due = not self.dynamics.rows or (every and rows % every == 0)
+        if due and episode > self.recipe.settings.random_episodes:
+            self.learn()
 
     @standard_defaults()
     def learn(self) -> None:
         """Bring the model up to date now, unless the random start is still going on."""
-        dynamics, settings = self.dynamics, self.settings
-        if dynamics is None or dynamics.rows == self.experience.size:
+        recipe, rows, known = self.recipe, self.experience.size, self.dynamics.rows
+        episodes = recipe.settings.random_episodes
+        starting = self.episode < episodes if episodes else rows < recipe.random_steps(rows)
+        if rows == known or (starting and not known):
             return
-        too_few = not settings.random_episodes and self.experience.size < settings.random_steps
-        if too_few or self.episode < settings.random_episodes:
-            return
-        # The compiled kernels keep the threads, and their results do not depend on how many.
-        with nullcontext() if dynamics.rows and not dynamics.rollouts.compiled else serial_torch():
-            scores = dynamics.learn(self.experience.all())
-        self._objective = None
-        self.tally.scores += [scores] if scores else []
-        self.tally.tune_seconds += dynamics.model.tune_seconds
-        self.tally.fit_seconds += dynamics.model.fit_seconds
-        self.tally.fit_steps += dynamics.model.posterior.steps
+        seen = self.experience.all()
+        self.knowledge = self.knowledge.learned(seen, recipe)
+        for learner in self.knowledge.learners.values():
+            self.tally.add(learner.metrics)
+        warn_of_tempting_endings(self.dynamics, seen, known)
+
+    def train(
+        self,
+        env: gymnasium.Env[Any, Any],
+        timesteps: int = 10_000,
+        callback: Callable[[dict[str, Any]], bool | None] | None = None,
+        progress: bool = True,
+    ) -> Self:
+        """Act and learn for `timesteps` further steps of `env`, from the start of an episode.
+
+        `callback` gets each episode's row of `episodes.csv` as a dict. Returning False stops.
+        """
+        train(self, env, timesteps, callback, progress)
+        return self
+
+    @standard_defaults()
+    def policy(self) -> torch.nn.Module:
+        """A copy of the policy, which acts without planning. Any agent that lacks one learns it."""
+        self.learn()
+        if not self.dynamics.rows:
+            raise InputError("The agent has learned nothing yet, so it has no policy. Train it.")
+        return PolicyModule(self.knowledge.policy(self.experience.all()))
 
     @standard_defaults()
     def predict(
@@ -185,16 +180,18 @@ class Agent:
         if len(starts) != len(batch) or (state is not None and len(state) != len(batch)):
             raise InputError(f"state and episode_start must each have {len(batch)} entries.")
         self._try_functions(batch[0])
+        self._intake.shown(observation, batch[0])
         if self.objective() is None:
             self.learn()  # from any transitions that were logged or observed before a first episode
-        actors = [
-            self.actor(stream(self.seed, "predict")) if state is None or start else state[i]
-            for i, start in enumerate(starts)
-        ]
-        actions = [
-            actor.act(row, self.objective(), explore=not deterministic)
-            for actor, row in zip(actors, batch, strict=True)
-        ]
+        if self.episode < self.recipe.settings.random_episodes and self.objective() is None:
+            self.task.warn_once("The agent learns nothing until reset has begun random_episodes.")
+        actors, actions = [], []
+        for i, row in enumerate(batch):
+            self._draws += not deterministic
+            generator = stream(self.seed, "predict", 0 if deterministic else self._draws)
+            actors.append(Actor(self.task, generator) if state is None or starts[i] else state[i])
+            known = {"state": row, "knowledge": self.knowledge, "explore": not deterministic}
+            actions.append(actors[-1].act(partial(Actor.planned, **known)))
         return np.stack(actions) if states.dim() > 1 else actions[0], actors
 
     @standard_defaults()
@@ -218,57 +215,35 @@ class Agent:
 
         `env` is needed only for a run of format 1 on an environment of your own.
         """
-        if Path(path).is_dir():
-            checkpoint = read_state(Path(path, "checkpoint.pt"), "checkpoint")
-            state = checkpoint["trainer"]["agent"]
-            if "actions" not in state["task"]:
-                state["task"] = _spaces(env, checkpoint["origin"]["config"]["env"]) | state["task"]
-        else:
-            state = read_state(path, "agent")["agent"]
-        if planner is None and state["planner"] is None:
-            raise InputError(
-                "This agent had your own planner, and a file holds no code. Pass it again: "
-                "Agent.load(path, planner=...)."
-            )
         given = {"reward": reward, "termination": termination, "dynamics": dynamics}
-        task, model = Task.from_state(state["task"], **given), state["model"] | {"device": device}
-        if state["dynamics"] is not None:
-            model["prior_file"] = None  # it has done its work, and need not exist any more
-            if task.reward is not None and state["task"]["functions"]["reward"] is None:
-                raise InputError("This agent learned its reward. Load it without reward=.")
-        agent = cls(
-            task,
-            seed=state["seed"],
-            planner=planner or state["planner"],
-            model=Settings(**model),
-            **state["settings"],
-        )
+        state = saving.stored_state(path, env)
+        agent = cls(**saving.arguments(state, given, planner, device))
         agent.restore(state)
         return agent
 
     def state(self) -> dict[str, Any]:
         """As tensors and plain data. The plan in progress is not part of it."""
-        return {
-            "task": self.task.state(),
-            "seed": int(self.seed),
-            "settings": {k: np.array(v).item() for k, v in asdict(self.settings).items()},
-            "planner": planner_keys(self.planner),
-            "model": asdict(self._model),
-            "episode": self.episode,
-            "experience": [list(self.experience.all())],
-            "dynamics": self.dynamics.state() if self.dynamics else None,
-        }
+        experience = [[part.clone() for part in self.experience.all()]]
+        progress = {"episode": self.episode, "experience": experience}
+        return saving.recipe_state(self.recipe) | progress | self.knowledge.state()
 
     def restore(self, state: dict[str, Any]) -> None:
         """Know what the agent that gave `state` knew. The settings stay this agent's."""
-        self.experience = Experience(self.task.observations.size, self.task.actions.columns)
-        for part in state["experience"]:
-            self.experience.add(Transitions(*part))
-        self.episode, self._actor, self._objective = state["episode"], None, None
-        if self.dynamics is not None and state["dynamics"] is not None:
-            self.dynamics.restore(state["dynamics"])
-        elif self.dynamics is not None and self.dynamics.rows:
-            self.dynamics = LearnedDynamics(self._model, self.task, self.settings)
+        self.expect(state["budget"])
+        self._begin(
+            self.knowledge, state["episode"], [Transitions(*p) for p in state["experience"]]
+        )
+        self.knowledge = Knowledge.restored(self.recipe, state, self.experience.all())
+
+    def snapshot(self) -> Self:
+        """The agent as it is, at no cost. It can be saved later, but must not observe."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), experience=copy.copy(self.experience))
+        return twin
+
+    def expect(self, decisions: int) -> None:
+        """Tell `value=auto` how many decisions there will be in all."""
+        self.recipe = replace(self.recipe, budget=max(self.recipe.budget, decisions))
 
     def read(self, observation: Any) -> Tensor:
         """The flat state. The task's functions are tried on the first one."""
@@ -276,47 +251,28 @@ class Agent:
         self._try_functions(state)
         return state
 
-    def actor(self, generator: torch.Generator) -> Actor:
-        return Actor(self.planner, self.task.actions, generator)
-
     def objective(self) -> Objective | None:
         """None until there is something to plan on."""
-        dynamics = self.dynamics
-        if self._objective is None and (dynamics is None or dynamics.rows):
-            seen = self.experience.all().take(slice(dynamics.rows if dynamics else 0))
-            rollouts = dynamics.rollouts if dynamics else None
-            with serial_torch():
-                self._objective = Objective(self.task, self.settings, seen, rollouts, self.device)
-        return self._objective
+        return self.knowledge.objective
 
-    def _require_memory(self) -> None:
-        if isinstance(planner := self.planner, Sampling):
-            steps = planner.horizon * planner.trajectories * self.settings.paths
-            require_memory(
-                steps * (12 * (self.task.observations.size + self.task.actions.size) + 40),
-                f"Planning {steps:,} steps at once",
-                "Lower planner.horizon, planner.trajectories or planner.paths.",
-                self.device,
-            )
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled worlds hold addresses, so they travel as their state."""
+        return vars(self) | {"knowledge": self.knowledge.state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.knowledge = Knowledge.restored(self.recipe, state["knowledge"], self.experience.all())
+
+    def _begin(self, knowledge: Knowledge, episode: int, seen: list[Transitions]) -> None:
+        self.knowledge, self.episode, self.tally = knowledge, episode, Tally()
+        self.experience = Experience(self.task.observations.size, self.task.actions.columns)
+        self._intake, self._draws, self._functions_tried = Intake(self.task), 0, False
+        self._actor: Actor | None = None
+        for part in seen:
+            self.experience.add(part)
+            self._intake.know(part)
 
     def _try_functions(self, state: Tensor) -> None:
         if not self._functions_tried:
-            self.task.try_functions(state, self.device)
+            self.task.try_functions(state, self.dynamics.device)
             self._functions_tried = True
-
-
-def read_reward(reward: Any) -> Tensor:
-    try:
-        value = torch.from_numpy(np.array(reward, dtype=np.float64)).reshape(())
-    except (TypeError, ValueError, RuntimeError):
-        raise InputError(f"The reward must be one number, not {reward!r}.") from None
-    if not value.isfinite():
-        raise InputError(f"The reward is NaN or infinite: {reward}.")
-    return value
-
-
-def _spaces(env: gymnasium.Env[Any, Any] | None, config: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 did not keep the spaces."""
-    if env is None and ":" in config["id"]:
-        raise InputError(f"This run needs its environment, {config['id']}: Agent.load(path, env=).")
-    return Task.of(env or make_env(TaskSettings(**config))).state()

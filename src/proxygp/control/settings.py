@@ -5,7 +5,8 @@ from typing import Any
 
 from proxygp import checks
 
-LEARNED = "learned"
+LEARNED, AUTO = "learned", "auto"
+DEFAULT_EPISODES = 6
 
 # Where an agent's model departs from `Settings`. A test holds conf/ to the same values.
 MODEL_DEFAULTS: dict[str, Any] = {
@@ -31,14 +32,18 @@ class TaskSettings:
     dynamics: str | None = None
     angles: list[int] = field(default_factory=list)
     max_steps: int | None = None
+    action_repeat: int = 1
     kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
 class LearningSettings:
     random_episodes: int = 0
-    random_steps: int = 10
-    learn_every: int | None = 5
+    random_steps: int | str = AUTO
+    learn_every: int | str | None = AUTO
+    value: bool | str = AUTO
+    world: str = AUTO
+    discount: float | None = None
     explore: float = 1.0
     calibrate_online: bool = True
     angle_features: bool = True
@@ -53,9 +58,14 @@ class AgentSettings(LearningSettings):
 
     def __post_init__(self) -> None:
         checks.whole_number("random_episodes", self.random_episodes, 0)
-        checks.whole_number("random_steps", self.random_steps, 0)
-        if self.learn_every is not None:
+        if self.random_steps != AUTO:
+            checks.whole_number("random_steps", self.random_steps, 0)
+        if self.learn_every not in (AUTO, None):
             checks.whole_number("learn_every", self.learn_every)
+        checks.one_of("value", self.value, (AUTO, True, False))
+        checks.one_of("world", self.world, (AUTO, "posterior", "networks"))
+        if self.discount is not None:
+            checks.positive("discount", self.discount, below=1)
         checks.number("explore", self.explore)
         checks.flag("calibrate_online", self.calibrate_online)
         checks.flag("angle_features", self.angle_features)
@@ -67,16 +77,15 @@ class AgentSettings(LearningSettings):
 class Schedule:
     """When a run ends, and when it is evaluated."""
 
-    episodes: int = 6
+    episodes: int | None = None
     max_timesteps: int | None = None
     stop_at_reward: float | None = None
     evaluate_every: int | None = None
     evaluation_episodes: int = 5
 
     def check(self) -> None:
-        checks.whole_number("episodes", self.episodes)
         checks.whole_number("evaluation_episodes", self.evaluation_episodes)
-        for name in ("max_timesteps", "evaluate_every"):
+        for name in ("episodes", "max_timesteps", "evaluate_every"):
             if getattr(self, name) is not None:
                 checks.whole_number(name, getattr(self, name))
         if self.stop_at_reward is not None:

@@ -5,8 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from proxygp.likelihoods.calibration import gaussian_nll
-
-Z_95 = 1.959964
+from proxygp.rows import Z_95
 
 
 def score(actual: ArrayLike, mean: ArrayLike, std: ArrayLike) -> dict[str, float]:

@@ -34,7 +34,8 @@ def _rendered(trainer: Trainer) -> bytes:
     if "rgb_array" not in trainer.env.metadata.get("render_modes", ()):
         raise RunError("it is not among its render_modes")
     agent, seen = trainer.agent, trainer.agent.experience.all()
-    actions = [*map(agent.task.actions.for_env, seen.actions[seen.episodes == agent.episode])]
+    rows = seen.actions[seen.episodes == agent.episode].repeat_interleave(agent.task.repeat, 0)
+    actions = [*map(agent.task.actions.for_env, rows)]
     # Without a video driver named, pygame would look for a display.
     variables = {"SDL_VIDEODRIVER": "dummy", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     with tempfile.TemporaryDirectory() as scratch:

@@ -31,7 +31,7 @@ class Run:
 
     def problem(self) -> str | None:
         status = self.record["status"]
-        progress = f"after {len(self.episodes)} of {self.config['episodes']} episodes"
+        progress = f"after {len(self.episodes)} of {self.config['episodes'] or 'its'} episodes"
         if status == "failed":
             return f"Failed {progress}: {self.directory} ({self.record['error']})"
         return None if status == "finished" else f"Unfinished {progress}: {self.directory}"

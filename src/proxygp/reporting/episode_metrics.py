@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from proxygp.control.loop.trainer import Record, Trainer
+from proxygp.control.loop.trainer import Trainer
 
 
 def metrics_after(
@@ -17,10 +17,10 @@ def metrics_after(
     corrected. So it has no row, and its evaluations are given only when the run is `final`.
     """
     rows: dict[int, dict[str, Any]] = defaultdict(dict)
-    whole = whole_episodes(trainer)
-    for record, prior in zip(whole, trainer.priors, strict=False):
+    whole = trainer.whole_episodes
+    for i, record in enumerate(whole):
         if record.timesteps > timesteps:
-            rows[record.timesteps] = _episode_metrics(record, prior)
+            rows[record.timesteps] = _episode_metrics(trainer, i)
     last = trainer.timesteps if final else max((record.timesteps for record in whole), default=0)
     for step in {r["timesteps"] for r in trainer.evaluations if timesteps < r["timesteps"] <= last}:
         rewards = [row["reward"] for row in trainer.evaluations if row["timesteps"] == step]
@@ -30,23 +30,19 @@ def metrics_after(
 
 def last_metrics(trainer: Trainer) -> dict[str, Any]:
     """Those of the last row of `episodes.csv`, whole or cut."""
-    record = trainer.records[-1]
-    return {"timesteps": record.timesteps} | _episode_metrics(record, trainer.priors[-1])
+    return {"timesteps": trainer.timesteps} | _episode_metrics(trainer, -1)
 
 
 def score(trainer: Trainer) -> float:
     """The last evaluation's mean reward, or else the reward of the last whole episode."""
     if rows := trainer.evaluations:
         return fmean(row["reward"] for row in rows if row["timesteps"] == rows[-1]["timesteps"])
-    return (whole_episodes(trainer) or trainer.records)[-1].reward
+    return (trainer.whole_episodes or trainer.records)[-1].reward
 
 
-def whole_episodes(trainer: Trainer) -> list[Record]:
-    return trainer.records[:-1] if trainer.state()["before_cut"] else trainer.records
-
-
-def _episode_metrics(record: Record, prior: Mapping[str, Any] | None) -> dict[str, Any]:
-    metrics = {
+def _episode_metrics(trainer: Trainer, index: int) -> dict[str, Any]:
+    record, prior = trainer.records[index], trainer.priors[index]
+    metrics = trainer.diagnostics[index] | {
         "episode": record.episode,
         "reward": record.reward,
         "model/rmse": record.model_rmse,

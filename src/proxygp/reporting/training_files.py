@@ -1,5 +1,7 @@
 """The files of a training run. The checkpoint is the record; the others are views of it."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -8,13 +10,39 @@ import pandas as pd
 
 from proxygp.control.data.transitions_file import write_transitions
 from proxygp.control.loop.trainer import Record, Trainer
-from proxygp.errors import InputError
+from proxygp.errors import InputError, RunError
 from proxygp.reporting.curves import draw_run
 from proxygp.reporting.run_record import read_record
 from proxygp.reporting.style import save_figure
 from proxygp.storage import NewerFormatError, read_state, write_atomically, write_json, write_state
 
 _CHECKPOINT, _PREVIOUS = "checkpoint.pt", "checkpoint.previous.pt"
+_GROWTH = 1.05
+
+
+@contextmanager
+def checkpoints(
+    directory: Path, trainer: Trainer, origin: dict[str, Any]
+) -> Iterator[Callable[[], None]]:
+    """Gives a function to call as each episode ends. However the block ends, those are saved.
+
+    Saving takes time in proportion to the run, so it waits until the run has grown by a twentieth.
+    """
+    saved, unsaved = trainer.timesteps, None
+
+    def episode_ended() -> None:
+        nonlocal saved, unsaved
+        unsaved = trainer.snapshot()
+        if trainer.timesteps >= _GROWTH * saved or trainer.limit_reached():
+            save(directory, trainer, origin)
+            saved, unsaved = trainer.timesteps, None
+
+    try:
+        yield episode_ended
+    finally:
+        if unsaved is not None:
+            with suppress(RunError):  # what stopped the run matters more
+                save(directory, unsaved, origin)
 
 
 def save(directory: Path, trainer: Trainer, origin: dict[str, Any]) -> None:

@@ -34,9 +34,16 @@ def build_workspace(entity: str, project: str, name: str) -> workspaces.Workspac
             _line("One-step RMSE on each new episode", y=["model/rmse"], log_y=True),
             _line("Information gained in each episode, in nats", y=["model/information_gain"]),
         ],
+        "Value and policy": [
+            _line("Value of imagined states", y=["value/mean"]),
+            _line("Error of the critics", y=["value/error"], log_y=True),
+            _line("Imagined reward for each decision", y=["value/imagined_reward"]),
+            _line("Entropy of the policy", y=["policy/entropy"]),
+            _line("Temperature of the policy", y=["policy/temperature"], log_y=True),
+        ],
         "Timings": [
             _line(f"Seconds to {stage}", y=[f"time/{stage}_seconds"])
-            for stage in ("tune", "fit", "plan")
+            for stage in ("tune", "fit", "plan", "value")
         ],
     }
     return workspaces.Workspace(

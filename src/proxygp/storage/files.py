@@ -13,7 +13,7 @@ from proxygp.errors import InputError, RunError
 from proxygp.storage import old_models, old_runs
 from proxygp.storage.plain import plain
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # What takes each kind of file from a format to the next. Kinds that are not listed did not change.
 _MIGRATIONS: dict[int, dict[str, Callable[[dict[str, Any]], dict[str, Any]]]] = {
@@ -21,6 +21,11 @@ _MIGRATIONS: dict[int, dict[str, Callable[[dict[str, Any]], dict[str, Any]]]] = 
         "model": old_models.model_from_1,
         "checkpoint": old_runs.checkpoint_from_1,
         "run record": old_runs.record_from_1,
+    },
+    2: {
+        "agent": old_runs.agent_from_2,
+        "checkpoint": old_runs.checkpoint_from_2,
+        "run record": old_runs.record_from_2,
     },
 }
 

@@ -7,6 +7,30 @@ from proxygp.storage.old_models import model_from_1
 
 _LEARNING = {"random_steps": 10, "learn_every": None, "explore": 0.0, "calibrate_online": False}
 _SCHEDULE = {"max_timesteps": None, "evaluate_every": None, "evaluation_episodes": 5, "data": None}
+_NO_VALUE = {"value": False, "world": "posterior", "discount": None}
+
+
+def agent_from_2(file: dict[str, Any]) -> dict[str, Any]:
+    agent = file["agent"]
+    agent["task"]["repeat"] = 1
+    agent["settings"] |= _NO_VALUE
+    agent |= {"budget": 0, "networks": False, "value": None}
+    return file
+
+
+def checkpoint_from_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    trainer = checkpoint["trainer"]
+    for each in filter(None, (trainer, trainer["before_cut"])):
+        agent_from_2(each)["diagnostics"] = [{} for _ in each["records"]]
+    return record_from_2(checkpoint)
+
+
+def record_from_2(record: dict[str, Any]) -> dict[str, Any]:
+    config = record["origin"]["config"]
+    if "planner" in config:
+        config |= _NO_VALUE
+        config["env"]["action_repeat"] = 1
+    return record
 
 
 def checkpoint_from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:

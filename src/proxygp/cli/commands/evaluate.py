@@ -17,6 +17,7 @@ from proxygp.reporting import training_files
 def run(config: EvaluateConfig, job: Job) -> float:
     checks.whole_number("episodes", config.episodes)
     checks.whole_number("seed", config.seed, 0, checks.MAX_SEED)
+    checks.one_of("act", config.act, ("planner", "policy"))
     job.refuse_used_directory()
     directory = job.path(config.run)
     if not training_files.started(directory):
@@ -25,13 +26,15 @@ def run(config: EvaluateConfig, job: Job) -> float:
     origin = checkpoint["origin"]
     trained = typed(TrainConfig, origin["config"] | {"device": config.device})
     trainer = build_trainer(trained, job.continuing(origin), checkpoint["trainer"])
-    with closing(trainer.env):
+    with closing(trainer):
         if trainer.agent.objective() is None:
             raise InputError(f"run={directory} has not learned a model yet. Resume it first.")
         with job.recording(job.describe(config)) as record:
+            policy = trainer.agent.policy() if config.act == "policy" else None
+            knowledge = trainer.agent.knowledge
             numbers = trange(1, config.episodes + 1, unit="episode", disable=not job.runs_alone)
             table = pd.DataFrame(
-                evaluate(trainer.agent, trainer.env, number, config.seed) for number in numbers
+                evaluate(knowledge, trainer.env, number, config.seed, policy) for number in numbers
             )
             record.write("evaluation.csv", table.to_csv(index=False))
     error = f" ± {2 * table.reward.sem():.1f}" if len(table) > 1 else ""

@@ -1,4 +1,4 @@
-"""`proxygp train`: model-based RL, with a checkpoint after every episode."""
+"""`proxygp train`: model-based RL, with checkpoints."""
 
 import secrets
 import sys
@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tqdm import tqdm
 
 from proxygp import checks
 from proxygp.cli.job import Job
@@ -18,14 +17,17 @@ from proxygp.cli.resuming import continued
 from proxygp.cli.schemas.control import TrainConfig, typed
 from proxygp.cli.tracking import tracker_for
 from proxygp.control.agent import Agent
-from proxygp.control.loop.environments import make_env
+from proxygp.control.loop.environments import make_env, start
 from proxygp.control.loop.trainer import Trainer
-from proxygp.control.settings import LearningSettings
+from proxygp.control.recipe import needs_posterior
+from proxygp.control.settings import AUTO, LearningSettings
 from proxygp.errors import InputError
 from proxygp.reporting import training_files
 from proxygp.reporting.animation import save_animation
 from proxygp.reporting.episode_metrics import last_metrics, metrics_after, score
+from proxygp.reporting.settings import override_key
 from proxygp.reporting.tracker import Tracker
+from proxygp.settings import CONFIG_KEYS
 
 
 def run(config: TrainConfig, job: Job) -> float:
@@ -41,14 +43,15 @@ def run(config: TrainConfig, job: Job) -> float:
         torch.set_num_threads(min(origin["threads"], torch.get_num_threads()))
     else:
         job.refuse_used_directory()
+        config = _with_world(config, job)
         origin = job.describe(config) | {"id": secrets.token_hex(6)}
         origin["threads"] = torch.get_num_threads()
 
     trainer = build_trainer(config, job, state)
-    with closing(trainer.env):
-        checks.whole_number("episodes", config.episodes, max(1, len(trainer.records)))
-        if config.max_timesteps is not None:
-            checks.whole_number("max_timesteps", config.max_timesteps, max(1, trainer.timesteps))
+    with closing(trainer):
+        for key, done in (("episodes", len(trainer.records)), ("max_timesteps", trainer.timesteps)):
+            if getattr(config, key) is not None:
+                checks.whole_number(key, getattr(config, key), max(1, done))
         if (limit := trainer.limit_reached()) and training_files.closed(job.directory):
             print(f"The run in {job.directory} has already reached {limit}.")
             return score(trainer)
@@ -87,13 +90,24 @@ def build_trainer(config: TrainConfig, job: Job, state: dict[str, Any] | None = 
         angles=config.env.angles,
         planner=planner,
         model=model,
+        action_repeat=config.env.action_repeat,
         data=job.path(config.data) if config.data is not None and state is None else None,
         **{own.name: getattr(config, own.name) for own in fields(LearningSettings)},
     )
+    agent.read(start(env, config.seed, 0))  # refuses unusable functions before any episode
     trainer = Trainer(agent, env, config.env, config)
     if state is not None:
         trainer.restore(state)
     return trainer
+
+
+def _with_world(config: TrainConfig, job: Job) -> TrainConfig:
+    """A key of the posterior counts as chosen when it is named, even with its default value."""
+    keys = {override_key(override) for override in job.overrides}
+    named = [name for name, key in CONFIG_KEYS.items() if key in keys or name in keys]
+    if config.world == AUTO and needs_posterior(model_settings(config, job), named):
+        return replace(config, world="posterior")
+    return config
 
 
 def _train(
@@ -108,19 +122,10 @@ def _train(
             logged = step
 
     log()
-    with tqdm(
-        desc="episode",
-        unit="episode",
-        initial=len(trainer.records),
-        total=config.episodes,
-        disable=not job.runs_alone,
-    ) as progress:
-        while not trainer.limit_reached():
-            record = trainer.run_episode()
-            training_files.save(job.directory, trainer, origin)
+    with training_files.checkpoints(job.directory, trainer, origin) as episode_ended:
+        for _ in trainer.run(progress=job.runs_alone):
+            episode_ended()
             log()
-            progress.set_postfix_str(f"reward {record.reward:.1f}", refresh=False)
-            progress.update(record.episode - progress.n)
     log(final=True)
     tracker.summarise(last_metrics(trainer))
     training_files.draw_rewards(job.directory, trainer)

@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 
 from proxygp.cli.schemas.model import ComputeConfig, ModelConfig
 from proxygp.cli.schemas.wandb import WandbConfig
-from proxygp.control.settings import LearningSettings, Schedule, TaskSettings
+from proxygp.control.settings import DEFAULT_EPISODES, LearningSettings, Schedule, TaskSettings
 
 
 @dataclass(kw_only=True)
@@ -21,6 +21,8 @@ class TrainConfig(LearningSettings, Schedule, ModelConfig):
     wandb: WandbConfig
 
     def __post_init__(self) -> None:
+        if self.episodes is None and self.max_timesteps is None:
+            self.episodes = DEFAULT_EPISODES
         # An unquoted `true` arrives as a Boolean.
         self.planner["dynamics"] = str(self.planner.get("dynamics")).lower()
 
@@ -36,6 +38,7 @@ class EvaluateConfig(ComputeConfig):
     run: str
     episodes: int
     seed: int
+    act: str
 
 
 @dataclass

@@ -1,57 +1,55 @@
 """`transitions.csv`: what every run writes, and what another may start from."""
 
-import csv
-import math
-from pathlib import Path
+import warnings
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
+from proxygp.control.data.intake import ABSURD, LARGEST
 from proxygp.control.task.task import Task
-from proxygp.errors import InputError
+from proxygp.errors import InputError, about
+from proxygp.rows import numbered
 from proxygp.storage import PathLike, write_atomically
 
-_FLAGS = {"true": 1.0, "false": 0.0}
+if TYPE_CHECKING:
+    from proxygp.tables import Table
 
 
 def write_transitions(path: PathLike, task: Task, transitions: Transitions) -> None:
     """Numbers are written in full, so that reading them back loses nothing."""
     lines = [",".join(["episode", *_columns(task)])]
-    for episode, *numbers, terminated in torch.column_stack(transitions).tolist():
-        lines.append(",".join(map(repr, (int(episode), *numbers, int(terminated)))))
+    for some in torch.column_stack(transitions).split(1000):
+        for episode, *numbers, terminated in some.tolist():
+            lines.append(",".join(map(repr, (int(episode), *numbers, int(terminated)))))
     write_atomically(path, "\n".join(lines) + "\n")
 
 
 def read_transitions(path: PathLike, task: Task) -> Transitions:
-    try:
-        with Path(path).open(newline="", encoding="utf-8-sig") as file:
-            reader = csv.reader(file)
-            lines = [(reader.line_num, cells) for cells in reader if cells]
-    except (OSError, UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f"Cannot read data={path} as a CSV file: {error}") from None
-    if len(lines) < 2:
-        raise InputError(f"data={path} holds no transitions. Give a run's transitions.csv.")
-    header, columns = [name.strip() for name in lines.pop(0)[1]], _columns(task)
-    _check_header(path, header, columns)
+    from proxygp.tables import read_table  # late, since most agents read no table
 
-    rows = []
-    for line, cells in lines:
-        where = f"data={path}, line {line}"
-        if len(cells) != len(header):
-            raise InputError(f"{where}: it has {len(cells)} cells for {len(header)} columns.")
-        named = dict(zip(header, cells, strict=True))
-        rows.append([_number(where, name, named[name]) for name in columns])
-    size = task.observations.size
-    states, actions, rewards, after, ended = torch.tensor(rows, dtype=torch.float64).split(
-        [size, task.actions.columns, 1, size, 1], 1
-    )
-    if len(outside := task.actions.outside(actions).nonzero()):
-        row, column = outside[0].tolist()
-        raise InputError(
-            f"data={path}, line {lines[row][0]}, column action_{column}: "
-            f"{actions[row, column]:g} is outside the action space, {task.actions}."
+    with about("data"):
+        table = read_table(path)
+        names = _names(table, _columns(task))
+        size, notes = task.observations.size, list(table.notes)
+        values = torch.stack([_numbers(table, name, name == names[-1], notes) for name in names], 1)
+        states, actions, rewards, after, ended = values.split(
+            [size, task.actions.columns, 1, size, 1], 1
         )
-    return Transitions(torch.zeros(len(rows)), states, actions, rewards[:, 0], after, ended[:, 0])
+        if len(outside := task.actions.outside(actions).nonzero()):
+            row, column = outside[0].tolist()
+            problem = f"is outside the action space, {task.actions}."
+            raise table.bad_cell(names[size + column], row, problem)
+        _refuse_absurd(table, names, values, size + task.actions.columns)
+    labels = table.cells.get(table.named("episode") or "", [""] * len(table))
+    episodes = torch.from_numpy(np.unique(list(labels), return_inverse=True)[1])
+    logged = Transitions(0 * ended[:, 0], states, actions, rewards[:, 0], after, ended[:, 0])
+    logged = _without_resets(logged, episodes, notes)
+    for note in notes:
+        warnings.warn(f"data={path}: {note}", stacklevel=2)
+    return logged
 
 
 def _columns(task: Task) -> list[str]:
@@ -60,28 +58,68 @@ def _columns(task: Task) -> list[str]:
     return [*states, *actions, "reward", *(f"next_{name}" for name in states), "terminated"]
 
 
-def _check_header(path: PathLike, header: list[str], columns: list[str]) -> None:
+def _names(table: "Table", columns: list[str]) -> list[str]:
+    """The columns as the table spells them."""
+    found = {column: table.named(column) for column in (*columns, "episode")}
     for problem, names in (
-        ("lacks the column", [name for name in columns if name not in header]),
-        ("has the unknown column", [n for n in header if n not in (*columns, "episode")]),
-        ("repeats the column", [name for name in header if header.count(name) > 1]),
+        ("lacks the column", [column for column in columns if found[column] is None]),
+        ("has the unknown column", [name for name in table.names if name not in found.values()]),
     ):
         if names:
             raise InputError(
-                f"data={path}, line 1: it {problem} {names[0]!r}. This environment's transitions "
-                f"have the columns {', '.join(columns)}, and optionally episode."
+                f"{table.source} {problem} {names[0]!r}. This environment's transitions have the "
+                f"columns {', '.join(columns)}, and optionally episode."
             )
+    return [str(found[column]) for column in columns]
 
 
-def _number(where: str, column: str, cell: str) -> float:
-    is_flag = column == "terminated"
-    try:
-        value = float(cell)
-    except ValueError:
-        value = _FLAGS.get(cell.strip().lower(), math.nan) if is_flag else math.nan
-    if not math.isfinite(value) or (is_flag and value not in (0, 1)):
-        expected = "0 or 1" if is_flag else "a finite number"
-        raise InputError(
-            f"{where}, column {column}: {cell!r} is not {expected}. Correct or remove the line."
-        )
-    return value
+def _numbers(table: "Table", name: str, is_flag: bool, notes: list[str]) -> Tensor:
+    from proxygp.tables.columns import FlagColumn, NumberColumn
+
+    values, more = (FlagColumn if is_flag else NumberColumn)(name).encode(
+        table, name, table.options
+    )
+    numbers = torch.from_numpy(values[:, 0])
+    notes += more
+    if len(wrong := (numbers * (1 - numbers) != 0 if is_flag else numbers.isnan()).nonzero()):
+        problem = f"is not {'0 or 1' if is_flag else 'a number'}. Correct or remove the line."
+        raise table.bad_cell(name, int(wrong[0]), problem)
+    return numbers
+
+
+def _refuse_absurd(table: "Table", names: list[str], values: Tensor, reward: int) -> None:
+    sizes = values.abs()
+    sizes[:, reward] *= 1 - values[:, -1]  # an ending's reward may dwarf the others
+    usual = sizes.kthvalue(max(1, int(0.9 * len(sizes))), 0).values.clamp_min(1)
+    if len(wrong := ((sizes > ABSURD * usual) | (values.abs() > LARGEST)).nonzero()):
+        row, column = wrong[0].tolist()
+        problem = "would drown the column's other values. Correct or remove the line."
+        raise table.bad_cell(names[column], row, problem)
+
+
+def _without_resets(logged: Transitions, episodes: Tensor, notes: list[str]) -> Transitions:
+    """Environments that reset themselves show the next episode's start in place of the last state.
+
+    That step is lost. If it was an ending, the step before it stands in, with its reward.
+    """
+    before, after = numbered(torch.cat([logged.states, logged.next_states])).chunk(2)
+    goes_on = torch.isin(after, before)
+    within = torch.isin(after * logged.size + episodes, before * logged.size + episodes)
+    inner = within & (logged.terminated == 0)
+    if not inner.any():
+        return logged
+    moves = (logged.next_states - logged.states).abs()
+    leaps = (moves > moves[inner].amax(0)).any(1)
+    if not (goes_on & leaps).any():
+        return logged
+    lost = ~inner & (goes_on | leaps)
+    rewards, ended = logged.rewards.clone(), logged.terminated.clone()
+    for row in (lost & (ended > 0)).nonzero()[:, 0]:
+        earlier = (after == before[row]) & ~lost
+        rewards[earlier], ended[earlier] = logged.rewards[row], 1
+    notes.append(
+        f"{int(lost.sum())} episodes end with the next one's first state as next_state. Those "
+        "steps are left out, and an ending among them counts from the step before. Log the true "
+        'last observation, such as info["final_obs"], to keep them.'
+    )
+    return logged._replace(rewards=rewards, terminated=ended).take(~lost)

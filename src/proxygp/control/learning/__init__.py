@@ -1,1 +1,1 @@
-"""The value and the policy, and the small networks that learn by minibatch."""
+"""The value and the policy."""

@@ -1,7 +1,12 @@
 """Making a task's Gymnasium environment, and seeding its episodes."""
 
+import os
 import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium
 import numpy as np
@@ -15,15 +20,29 @@ from proxygp.runtime import stream_seed
 
 Env = gymnasium.Env[Any, Any]
 
+_DM_CONTROL, _DM_CONTROL_STEPS = "dm_control/", 1000
+_EXTRAS = {"shimmy": "dm_control", "dm_control": "dm_control", "box2d": "box2d", "mujoco": "mujoco"}
+OLD_API = (
+    "It must follow Gymnasium's API: reset(seed=, options=) returns (observation, info), and step "
+    "returns (observation, reward, terminated, truncated, info). Shimmy wraps old Gym environments."
+)
+
 
 def make_env(settings: TaskSettings, **options: Any) -> Env:
     if settings.max_steps is not None:
         checks.whole_number("env.max_steps", settings.max_steps)
     try:
-        env = gymnasium.make(settings.id, settings.max_steps, **settings.kwargs | options)
+        steps = settings.max_steps
+        if settings.id.startswith(_DM_CONTROL):
+            _register_dm_control(draws="render_mode" in options)
+            steps = steps or _DM_CONTROL_STEPS  # its episodes end there, and its specs do not say
+        env = gymnasium.make(settings.id, steps, **settings.kwargs | options)
     except Exception as error:  # the environment's own code can raise anything
+        missing = isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled)
+        extras = [extra for name, extra in _EXTRAS.items() if name in str(error).lower()]
+        advice = f". Install its extra: scripts/setup.sh {extras[0]}" if missing and extras else ""
         raise InputError(
-            f"env.id={settings.id} could not be made: {type(error).__name__}: {error}"
+            f"env.id={settings.id} could not be made: {type(error).__name__}: {error}{advice}"
         ) from error
     if env.spec is None or env.spec.max_episode_steps is None:
         raise InputError(f"env.id={settings.id} has no episode length. Set env.max_steps.")
@@ -36,4 +55,34 @@ def start(env: Env, seed: int, number: int, purpose: str = "") -> Any:
     shared_seed = stream_seed(seed, f"{purpose}global", number)
     for seed_global in (random.seed, np.random.seed, torch.manual_seed):
         seed_global(shared_seed)
-    return env.reset(seed=stream_seed(seed, f"{purpose}start", number))[0]
+    try:
+        result = env.reset(seed=stream_seed(seed, f"{purpose}start", number))
+    except (TypeError, AssertionError, gymnasium.error.Error) as error:
+        if "reset" not in str(error):
+            raise
+        raise InputError(f"The environment's reset failed: {error}. {OLD_API}") from error
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise InputError(f"The environment's reset returned {result!r}. {OLD_API}")
+    return result[0]
+
+
+@contextmanager
+def own_global_generators() -> Iterator[None]:
+    """`start` seeds them, which must not disturb the caller's draws."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+        torch.set_rng_state(states[2])
+
+
+def _register_dm_control(draws: bool) -> None:
+    """Unless told that nothing is drawn, it looks for a display as it is imported."""
+    variables = {} if draws else {"MUJOCO_GL": os.environ.get("MUJOCO_GL", "disable")}
+    with patch.dict(os.environ, variables), warnings.catch_warnings(action="ignore"):
+        import dm_control  # noqa: F401  (Shimmy is silent without it)
+        import shimmy
+
+    gymnasium.register_envs(shimmy)

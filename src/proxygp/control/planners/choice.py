@@ -7,14 +7,19 @@ from typing import Any
 
 from proxygp import checks
 from proxygp.control.planners.base import PLANNERS, Planner, Sampling
+from proxygp.control.planners.guided import Auto
+from proxygp.control.planners.icem import ICEM
 from proxygp.control.task.functions import imported
 from proxygp.errors import InputError
 
 
-def build_planner(keys: Mapping[str, Any]) -> Planner:
+def build_planner(keys: Mapping[str, Any]) -> Planner | Auto:
     """`name` chooses a built-in planner, unless `_target_` names a user's own."""
     options = dict(keys)
-    name, target = options.pop("name", "icem"), options.pop("_target_", None)
+    name, target = options.pop("name", Auto.name), options.pop("_target_", None)
+    if adapts := name == Auto.name:  # iCEM has its keys, and its defaults serve a user's planner
+        unset = {key: getattr(ICEM, key, None) for key, value in options.items() if value is None}
+        given, name, options = options, ICEM.name, options | unset
     if target is None:
         checks.one_of("planner.name", name, PLANNERS)
     make = PLANNERS[name] if target is None else imported("planner._target_", target)
@@ -29,6 +34,8 @@ def build_planner(keys: Mapping[str, Any]) -> Planner:
                 "write planner=NAME and not planner.name=NAME."
             )
         del options[key]
+    if adapts and target is None:
+        return Auto(**given)
     try:
         return checked_planner(make(**options))
     except TypeError as error:
@@ -51,8 +58,10 @@ def checked_planner(planner: Any) -> Planner:
     return planner
 
 
-def planner_keys(planner: Planner) -> dict[str, Any] | None:
+def planner_keys(planner: Planner | Auto) -> dict[str, Any] | None:
     """None for a user's own planner, which a file cannot hold."""
+    if isinstance(planner, Auto):
+        return {"name": planner.name, **planner.keys}
     if isinstance(planner, Sampling) and type(planner).__module__.startswith(f"{__package__}."):
         return {"name": planner.name, **asdict(planner)}
     return None

@@ -44,7 +44,11 @@ class ICEM(Refining):
                 mean = elites.mean(-1, keepdim=True).lerp(mean, self.momentum)
                 std = elites.std(-1, keepdim=True, correction=0).lerp(std, self.momentum)
             action = elites[0, :, 0]
-            mean, elites = shifted(mean), shifted(elites)
+            mean, elites = self._carried(mean, elites)
             return action
 
         return act
+
+    def _carried(self, mean: Tensor, elites: Tensor) -> tuple[Tensor, Tensor]:
+        """What the next step's search starts from."""
+        return shifted(mean), shifted(elites)

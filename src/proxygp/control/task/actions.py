@@ -22,7 +22,7 @@ class Actions(ABC):
     @staticmethod
     def of(space: spaces.Space[Any]) -> "Actions":
         if isinstance(space, spaces.Discrete):
-            return Choices(int(space.n), int(space.start))
+            return Choices(int(space.n), int(space.start), str(space.dtype))
         if not isinstance(space, spaces.Box) or np.dtype(space.dtype).kind != "f":
             raise InputError(
                 f"The environment's actions are in {space}, and proxygp needs Discrete or a Box "
@@ -52,6 +52,14 @@ class Actions(ABC):
         """The model's inputs `[..., size, points]` for `[..., columns, points]`."""
 
     @abstractmethod
+    def points(self, rows: Tensor) -> Tensor:
+        """Where `[..., columns]` lie in the box: float32 `[..., size]`."""
+
+    @abstractmethod
+    def rows(self, points: Tensor) -> Tensor:
+        """The actions nearest to `[..., size]`, each for a single step."""
+
+    @abstractmethod
     def for_env(self, row: Tensor) -> Any: ...
 
     @abstractmethod
@@ -76,6 +84,7 @@ class Bounded(Actions):
         self.size = self.columns = len(self._low)
         self._half = ((self._high - self._low) / 2).float()[:, None]
         self._middle = ((self._high + self._low) / 2).float()[:, None]
+        self._box = {torch.device("cpu"): (self._middle[:, 0], self._half[:, 0].clamp_min(1e-30))}
 
     def __str__(self) -> str:
         return f"from {self._bounds[0]} to {self._bounds[1]}"
@@ -90,6 +99,14 @@ class Bounded(Actions):
     def features(self, rows: Tensor) -> Tensor:
         return rows
 
+    def points(self, rows: Tensor) -> Tensor:
+        middle, half = self._box_on(rows.device)
+        return (rows.float() - middle) / half
+
+    def rows(self, points: Tensor) -> Tensor:
+        middle, half = self._box_on(points.device)
+        return torch.addcmul(middle, points.clamp(-1, 1), half)
+
     def for_env(self, row: Tensor) -> Any:
         low, high = self._bounds
         # Rounding can land just outside.
@@ -98,6 +115,12 @@ class Bounded(Actions):
     def outside(self, rows: Tensor) -> Tensor:
         slack = 1e-6 * torch.maximum(self._low.abs(), self._high.abs())  # float32's rounding
         return ~((rows >= self._low - slack) & (rows <= self._high + slack))
+
+    def _box_on(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        if device not in self._box:
+            middle, half = self._box[torch.device("cpu")]
+            self._box[device] = middle.to(device), half.to(device)
+        return self._box[device]
 
 
 class Choices(Actions):
@@ -108,8 +131,9 @@ class Choices(Actions):
 
     columns = 1
 
-    def __init__(self, count: int, start: int) -> None:
-        self.layout, self.size, self._start = {"count": count, "start": start}, count, start
+    def __init__(self, count: int, start: int, dtype: str = "int64") -> None:
+        self.layout = {"count": count, "start": start, "dtype": dtype}
+        self.size, self._start = count, start
 
     def __str__(self) -> str:
         return f"the whole numbers from {self._start} to {self._start + self.size - 1}"
@@ -135,8 +159,14 @@ class Choices(Actions):
         choices = torch.arange(self._start, self._start + self.size, device=rows.device)
         return (rows == choices[:, None]).to(rows.dtype)
 
+    def points(self, rows: Tensor) -> Tensor:
+        return self.features(rows[..., None])[..., 0].float()
+
+    def rows(self, points: Tensor) -> Tensor:
+        return points.argmax(-1, keepdim=True).float() + self._start
+
     def for_env(self, row: Tensor) -> Any:
-        return np.int64(row.item())
+        return np.dtype(self.layout["dtype"]).type(row.item())
 
     def outside(self, rows: Tensor) -> Tensor:
         return self.features(rows[..., None]).sum(-2) == 0

@@ -1,5 +1,6 @@
 """What an agent is told about its environment: the spaces, and any functions to plan with."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,21 +32,24 @@ class Task:
         reward: Given = None,
         termination: Given = None,
         dynamics: Given = None,
+        repeat: int = 1,
     ) -> None:
+        checks.whole_number("env.action_repeat", repeat)
         for angle in angles:
             checks.whole_number("Each index in env.angles", angle, 0, observations.size - 1)
         if len(set(angles)) != len(angles):
             raise InputError(f"env.angles={angles} repeats an index. List each once.")
         self.observations, self.actions, self.angles = observations, actions, [*map(int, angles)]
+        self.repeat = int(repeat)  # simulator steps for each decision
         self.reward = _function("reward", reward)
         self.termination = _function("termination", termination)
         self.dynamics = _function("dynamics", dynamics)
         self.learns_termination = termination == LEARNED or not (self.reward or self.termination)
         self.takes_float64 = True
-        self.warned = False  # that no plan had a finite return
+        self._warned: set[str] = set()
 
     @classmethod
-    def of(cls, env: gymnasium.Env[Any, Any], angles: Sequence[int] = (), **given: Given) -> "Task":
+    def of(cls, env: gymnasium.Env[Any, Any], angles: Sequence[int] = (), **given: Any) -> "Task":
         if not hasattr(env, "observation_space") or hasattr(env, "num_envs"):
             raise InputError(f"env must be one Gymnasium environment, not {env!r}.")
         observations = Observations.of(env.observation_space)
@@ -59,6 +63,11 @@ class Task:
         except InputError:
             self.takes_float64 = False
 
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, stacklevel=2)
+
     def state(self) -> dict[str, Any]:
         functions = {
             key: _name(getattr(self, key)) for key in ("reward", "termination", "dynamics")
@@ -67,6 +76,7 @@ class Task:
             "observations": self.observations.layout,
             "actions": self.actions.layout,
             "angles": self.angles,
+            "repeat": self.repeat,
             "functions": functions | ({"termination": LEARNED} if self.learns_termination else {}),
         }
 
@@ -77,7 +87,8 @@ class Task:
             if given.get(key) is None:
                 given[key] = name if name in (None, LEARNED) else _built_in(key, name)
         observations = Observations(state["observations"])
-        return cls(observations, Actions.from_layout(state["actions"]), state["angles"], **given)
+        actions = Actions.from_layout(state["actions"])
+        return cls(observations, actions, state["angles"], repeat=state["repeat"], **given)
 
     def _try(self, point: Tensor) -> None:
         # Sizes unlike the state's and the action's, so that a wrong axis cannot pass by chance.

@@ -3,10 +3,13 @@
 import torch
 from torch import Tensor
 
-from proxygp.estimators.metrics import Z_95
+from proxygp.control.world.base import Metrics
+from proxygp.rows import Z_95, Moments
 
 _WINDOW = 50
 _LEAST_ROWS = 5
+# Of an output's deviation. Finer knowledge is not sought, or a noise-free system would never bore.
+RESOLUTION = 0.1
 
 
 class OnlineCalibration:
@@ -17,6 +20,19 @@ class OnlineCalibration:
 
     def add(self, errors: Tensor) -> None:
         self.errors = torch.cat([self.errors, errors.abs()])[-_WINDOW:].clone()
+
+    def scored(self, y: Tensor, predicted: Moments, states: int, learn: bool) -> Metrics:
+        """Scores of new rows, whose first `states` outputs are the change of state."""
+        mean, variance, noise = predicted
+        errors = (y - mean) / (variance + noise).sqrt()
+        covered = errors.square() <= Z_95**2 * self.factor()
+        if learn:
+            self.add(errors)
+        return {
+            "squared_error": (y - mean)[:, :states].square().mean(1),
+            "covered": covered[:, :states].double().mean(1),
+            "information": (variance / noise).log1p().sum(1) / 2,
+        }
 
     def factor(self) -> Tensor:
         if len(self.errors) < _LEAST_ROWS:

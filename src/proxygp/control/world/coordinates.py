@@ -87,7 +87,8 @@ def circles_named(inputs: Sequence[str], size: int) -> list[Circle]:
 def state_changes(states: Tensor, next_states: Tensor, angles: list[int]) -> Tensor:
     changes = next_states - states
     # An environment that wraps its angles jumps by a full turn where the motion is small.
-    changes[:, angles] -= math.tau * (changes[:, angles] / math.tau).round()
+    if angles:
+        changes[..., angles] -= math.tau * (changes[..., angles] / math.tau).round()
     return changes
 
 

@@ -1,7 +1,8 @@
-"""The learned model of an environment."""
+"""Learns a world through the tuned prior's full posterior, which needs the fewest steps."""
 
+import copy
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -9,7 +10,8 @@ from torch import Tensor
 from proxygp.control.data.experience import Transitions
 from proxygp.control.settings import AgentSettings
 from proxygp.control.task.task import Task
-from proxygp.control.world.calibration import OnlineCalibration
+from proxygp.control.world.base import Metrics
+from proxygp.control.world.calibration import RESOLUTION, OnlineCalibration
 from proxygp.control.world.coordinates import (
     Circle,
     Coordinates,
@@ -19,9 +21,9 @@ from proxygp.control.world.coordinates import (
     model_inputs,
     state_changes,
 )
-from proxygp.control.world.endings import split_rewards
+from proxygp.control.world.endings import running_rewards
+from proxygp.control.world.paths import PathWorld
 from proxygp.control.world.rollouts import PathRollouts
-from proxygp.estimators.metrics import Z_95
 from proxygp.model.model import Model
 from proxygp.model.prior_file import inputs_in_prior_file
 from proxygp.settings import Settings
@@ -29,25 +31,17 @@ from proxygp.settings import Settings
 _SETTLED_ROWS = 200
 _SETTLING_GROWTH = 1.25
 _MAX_SPREAD = 4.0  # paths that stray further from the model mislead more than they warn
-# Of an output's deviation. Finer knowledge is not sought, or a noise-free system would never bore.
-_RESOLUTION = 0.1
 
 
-class Scores(NamedTuple):
-    """Of each transition's change of state, `[rows]`, from before the model learned it."""
-
-    squared_error: Tensor
-    covered: Tensor  # the share of entries inside their 95% intervals
-    information: Tensor  # in nats
-
-
-class LearnedDynamics:
+class PosteriorDynamics:
     """Regresses the change of state, and the reward if it is not given, on the state and action."""
 
     model: Model
+    _seen: Transitions
 
     def __init__(self, model: Settings, task: Task, settings: AgentSettings) -> None:
         self.task, self.settings = task, settings
+        self.metrics: Metrics = {}
         named = inputs_in_prior_file(model.prior_file) or []
         self._start(model, circles_named(named, task.observations.size))
 
@@ -55,16 +49,25 @@ class LearnedDynamics:
     def rows(self) -> int:
         return len(self.model.x)
 
-    def learn(self, seen: Transitions) -> Scores | None:
-        """Take in the transitions that are new. Only a model that had rows can be scored."""
-        x, y = self._table(seen)
-        scores = self._assess(x, y) if self.rows else None
-        if (circles := self._circles(seen)) != self.coordinates.circles:
-            self._start(self.model.settings, circles)
-            x, y = self._table(seen)
-        self.model.learn(x, y, **self._settling(seen.size))
-        vars(self).pop("rollouts", None)
-        return scores
+    @property
+    def device(self) -> torch.device:
+        return self.model.posterior.device
+
+    def learned(self, seen: Transitions) -> Self:
+        new = copy.copy(self)
+        for cached in ("rollouts", "world", "prior_report"):
+            vars(new).pop(cached, None)
+        new.model, new.calibration = self.model.copy(), copy.copy(self.calibration)
+        new._learn(seen)
+        return new
+
+    @cached_property
+    def world(self) -> PathWorld | None:
+        if not self.rows:
+            return None
+        paths = self.settings.paths if self.settings.propagation == "sampled" else 1
+        running = running_rewards(self._seen) if self.task.reward else self.model.y[:, -1]
+        return PathWorld(self.task, self._seen, running, self.rollouts, paths)
 
     @cached_property
     def rollouts(self) -> PathRollouts:
@@ -73,7 +76,7 @@ class LearnedDynamics:
         spread = (model.spread() * self.calibration.factor()).clamp(1, _MAX_SPREAD)
         plain, scale = torch.ones_like(spread), model.y_scaler.scale
         noise = torch.tensor([prior.noise for prior in model.priors()])
-        precision = spread / (noise + _RESOLUTION**2 * model.y.var(0, correction=0) / scale**2)
+        precision = spread / (noise + RESOLUTION**2 * model.y.var(0, correction=0) / scale**2)
         stretch = 0 * plain
         if settings.propagation == "mean":
             paths, rivals = model.paths(1, spread=0 * plain), model.paths(1, spread=plain)
@@ -87,6 +90,7 @@ class LearnedDynamics:
         scalers = model.x_scaler, model.y_scaler
         return PathRollouts(paths, rivals, stretch, precision, scalers, self.coordinates)
 
+    @cached_property
     def prior_report(self) -> dict[str, Any] | None:
         """With an output for each entry of the state: both of a circle's show its angle's prior."""
         if self.model.tuning is None:
@@ -104,12 +108,26 @@ class LearnedDynamics:
             {"model": self.model.state(), "errors": self.calibration.errors} if self.rows else None
         )
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Any], seen: Transitions) -> None:
         self.model = Model.from_state(state["model"], self.model.settings.device)
         self._adopt(circles_named(self.model.inputs, self.task.observations.size))
         if state["errors"] is not None:
             self.calibration.errors = state["errors"]
-        vars(self).pop("rollouts", None)
+        self._seen = seen.take(slice(self.rows))
+
+    def _learn(self, seen: Transitions) -> None:
+        x, y = self._table(seen)
+        self.metrics = {}
+        if self.rows:
+            states, learn = len(self.coordinates.names), self.settings.calibrate_online
+            self.metrics = self.calibration.scored(y, self.model.moments(x), states, learn)
+        if (circles := self._circles(seen)) != self.coordinates.circles:
+            self._start(self.model.settings, circles)
+            x, y = self._table(seen)
+        model, self._seen = self.model, seen
+        model.learn(x, y, **self._settling(seen.size))
+        self.metrics |= {"tune_seconds": model.tune_seconds, "fit_seconds": model.fit_seconds}
+        self.metrics["fit_steps"] = model.posterior.steps
 
     def _start(self, model: Settings, circles: list[Circle]) -> None:
         self._adopt(circles)
@@ -145,19 +163,6 @@ class LearnedDynamics:
             return {"retune": False, "rescale": due}
         return {} if settings.retune else {"retune": due}
 
-    def _assess(self, x: Tensor, y: Tensor) -> Scores:
-        mean, variance, noise = self.model.moments(x)
-        errors = (y - mean) / (variance + noise).sqrt()
-        covered = errors.square() <= Z_95**2 * self.calibration.factor()
-        if self.settings.calibrate_online:
-            self.calibration.add(errors)
-        states = slice(len(self.coordinates.names))
-        return Scores(
-            (y - mean)[:, states].square().mean(1),
-            covered[:, states].double().mean(1),
-            (variance / noise).log1p().sum(1) / 2,
-        )
-
     def _table(self, seen: Transitions) -> tuple[Tensor, Tensor]:
         new, coordinates = seen.take(slice(self.rows, None)), self.coordinates
         before, after = coordinates.of(new.states), coordinates.of(new.next_states)
@@ -165,5 +170,5 @@ class LearnedDynamics:
         x = model_inputs(before.mT, actions, torch.tensor(coordinates.encoded).long()).mT
         y = state_changes(before, after, coordinates.angles)
         if self.task.reward is None:
-            y = torch.column_stack([y, split_rewards(seen)[0][self.rows :]])
+            y = torch.column_stack([y, running_rewards(seen, self.rows)])
         return x, y

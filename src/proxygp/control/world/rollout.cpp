@@ -28,7 +28,8 @@ static void follow(const Rollout& job, int first, int count, int path) {
     std::vector<Row> memory(dims + 2 * outputs + inputs);
     Block *state = &memory[0].v, *y = state + dims, *rival = y + outputs, *x = rival + outputs;
     for (int d = 0; d < dims; d++)
-        for (int n = 0; n < vectors; n++) state[d][n] = splat(job.states[d * stride]);
+        for (int n = 0; n < vectors; n++)
+            state[d][n] = load(job.states + d * stride + first + n * LANES, lanes(n));
     Block doubt;
     for (int t = 0; t < job.horizon; t++) {
         for (int n = 0; n < vectors; n++) {
@@ -67,7 +68,7 @@ static void follow(const Rollout& job, int first, int count, int path) {
     }
 }
 
-// `actions` is [horizon][controls][trajectories]; fills states[1..horizon][dims][trajectories].
+// `actions` is [horizon][controls][trajectories]; from states[0], fills states[1..horizon][dims][trajectories].
 // Path p carries the p-th run of ⌈trajectories / paths⌉ trajectories.
 extern "C" void rollout(const Rollout* job) {
     const int paths = job->paths, block = TILE * LANES;

@@ -1,4 +1,4 @@
-"""Rolls actions out along a posterior's sample paths, or through known dynamics."""
+"""Rolls actions out along a posterior's sample paths."""
 
 import ctypes
 import math
@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from proxygp.control.task.functions import Function
 from proxygp.control.world.coordinates import Coordinates, model_inputs
 from proxygp.model.scaling import Scaler
 from proxygp.native.compiler import load_library
-from proxygp.native.function import address, floats
+from proxygp.native.function import address, fields, floats
 from proxygp.posteriors import Paths
 from proxygp.runtime import native_threads
 
@@ -29,7 +28,7 @@ class Forecast(NamedTuple):
 
 
 Rollout = Callable[[Tensor], Forecast]
-"""From one state, given the features of the actions, `[horizon, action, trajectories]`."""
+"""Given the features of the actions, `[horizon, action, trajectories]`."""
 
 
 class PathRollouts:
@@ -67,9 +66,13 @@ class PathRollouts:
     def compiled(self) -> bool:
         return self._library is not None
 
-    def starting_at(self, state: Tensor, far: Tensor, curious: bool) -> Rollout:
-        """Entries that are `far` from zero move about an origin of their own, in float64."""
-        state, far = self._coordinates.of(state), self._coordinates.pick(far)
+    def starting_at(self, states: Tensor, far: Tensor, curious: bool) -> Rollout:
+        """From one state on the CPU, or from `[trajectories, state]` on the device.
+
+        Entries that are `far` from zero move about an origin of their own, in float64.
+        """
+        starts, far = self._coordinates.of(torch.atleast_2d(states)), self._coordinates.pick(far)
+        state = starts[0].cpu()
         origin, shifts = state * far, bool(far.any())
         x_mean = self._x_mean - functional.pad(origin, (0, len(self._x_mean) - len(state)))
         for i in self._angles:
@@ -77,13 +80,14 @@ class PathRollouts:
             x_mean[i] = self._x_mean[i]
         together = torch.cat([origin, state - origin, x_mean]).to(self.device)
         origin, start, x_mean = together.split([len(state), len(state), len(x_mean)])
+        first = start[:, None].float() if states.dim() == 1 else (starts - origin).mT.float()
         start, x_mean = start.float(), x_mean.float()
         follow = self._follow_compiled if self.compiled else self._follow_plainly
 
         def rollout(actions: Tensor) -> Forecast:
             horizon, _, trajectories = actions.shape
             states = start.new_empty(horizon + 1, len(start), trajectories)
-            states[0] = start[:, None]
+            states[0] = first
             rewards, doubt = start.new_empty(2, horizon, trajectories)
             learned = len(self._constants[-1]) > len(start)
             forecast = Forecast(states, rewards if learned else None, doubt if curious else None)
@@ -127,19 +131,8 @@ class PathRollouts:
 
 class _Job(ctypes.Structure):
     _fields_ = (
-        *((f"pointer_{i}", ctypes.c_void_p) for i in range(15)),
-        *((f"size_{i}", ctypes.c_int) for i in range(9)),
+        *fields("own own_context rival rival_context input_mean input_scale", ctypes.c_void_p),
+        *fields("output_mean output_scale stretch precision actions angles", ctypes.c_void_p),
+        *fields("states rewards doubt", ctypes.c_void_p),
+        *fields("dims controls angle_count horizon trajectories paths widens doubt_every threads"),
     )
-
-
-def true_rollout(dynamics: Function, start: Tensor) -> Rollout:
-    """In the precision of `start`, given the actions themselves."""
-
-    def rollout(actions: Tensor) -> Forecast:
-        states = start.new_empty(len(actions) + 1, len(start), actions.shape[-1])
-        states[0] = start[:, None]
-        for t, action in enumerate(actions.to(start)):
-            states[t + 1] = dynamics(states[t].mT, action.mT).mT
-        return Forecast(states)
-
-    return rollout

@@ -1,0 +1,166 @@
+"""A value and a policy, learned from imagined steps and some real ones."""
+
+import copy
+import time
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from proxygp.control.data.experience import Transitions
+from proxygp.control.learning.heads import Head
+from proxygp.control.learning.imagination import ROLLOUT, imagined
+from proxygp.control.networks.compiled import stack_maker
+from proxygp.control.networks.features import Features
+from proxygp.control.networks.stack import Shape
+from proxygp.control.objective.objective import Objective
+from proxygp.control.settings import AgentSettings
+from proxygp.control.task.task import Task
+from proxygp.control.world.base import Metrics, Steps, rounds
+from proxygp.runtime import stream
+from proxygp.settings import Settings
+
+_WIDTH, _DEPTH, _CRITICS = 128, 2, 2
+_UPDATES_PER_ROW, _BATCH, _POLICY_EVERY = 2, 256, 2
+_IMAGINED_PER_UPDATE, _REAL_PER_UPDATE = 96, 11
+_RATE, _DECAY, _TARGET_RATE, _TEMPERATURE_RATE = 1.5e-3, 0.03, 0.08, 0.01
+_DISCOUNT = 0.99
+_OPTIMISM, _HUBER = 0.25, 10
+
+
+class Value:
+    """Soft actor-critic, but for its targets: the critics' mean, with no entropy in it.
+
+    Imagined steps are drawn afresh for each round, so they always follow the present policy.
+    """
+
+    def __init__(self, model: Settings, task: Task, settings: AgentSettings) -> None:
+        self.task, self.head, self._seed = task, Head.of(task.actions), model.seed
+        self.discount = settings.discount or _DISCOUNT
+        self.rows, self._unit = 0, 0.0  # the critics' unit of reward
+        self.metrics: Metrics = {}
+        angles, make = task.angles if settings.angle_features else [], stack_maker(model, "value")
+        size = task.observations.size + len(angles)
+        self.policy = make(Shape(1, size, _WIDTH, _DEPTH, self.head.outputs, True))
+        self._critics = make(Shape(_CRITICS, size + task.actions.size, _WIDTH, _DEPTH, 1, True))
+        self._targets, self._device = self._critics.copy(), self.policy.weights.device
+        self.features = Features.of(task.observations.size, angles, self._device)
+        self._temperature = torch.tensor(0.005, device=self._device)
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """Of `[rows, state]`, under the policy's best action."""
+        actions, x = self.task.actions, self.features(states)[None]
+        best = actions.points(actions.rows(self.head.centre(self.policy(x))))
+        return self._targets(torch.cat([x, best], -1)).mean(0)[:, 0].double() * self._unit
+
+    def actions(self, states: Tensor, offsets: Tensor) -> Tensor:
+        """The policy's best at `[rows, state]`, moved by `offsets` within the planners' box."""
+        centre = self.head.centre(self.policy(self.features(states)[None])[0])
+        return self.task.actions.rows(centre + offsets)
+
+    def learned(self, seen: Transitions, objective: Objective, effort: int = 0) -> Self:
+        """It trains as for `effort` new rows, if that is more than there are."""
+        new, started = copy.copy(self), time.perf_counter()
+        new.metrics = {}
+        new.policy, new._critics, new._targets = (stack.copy() for stack in self._stacks())
+        fresh = seen.take(slice(self.rows, None))
+        new.rows, new.features = seen.size, self.features.including(fresh.states, fresh.next_states)
+        for stack in new._stacks() if self.rows else ():
+            stack.rescale_inputs(self.features.scaler, new.features.scaler)
+        generator = stream(self._seed, "value batches", seen.size)
+        for updates in rounds(max(fresh.size, effort), _UPDATES_PER_ROW):
+            new._train(new._steps(seen, objective, updates, generator), updates, generator)
+        new.metrics["time/value_seconds"] = time.perf_counter() - started
+        return new
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows,
+            "unit": self._unit,
+            "temperature": self._temperature.cpu(),
+            "features": list(self.features.spread),
+            "stacks": [stack.state() for stack in self._stacks()],
+        }
+
+    def restore(self, state: dict[str, Any], seen: Transitions) -> None:
+        self.rows, self._unit = state["rows"], state["unit"]
+        self._temperature = state["temperature"].to(self._device)
+        self.features = self.features.restored(state["features"])
+        for stack, stored in zip(self._stacks(), state["stacks"], strict=True):
+            stack.restore(stored)
+
+    def _stacks(self) -> tuple[Any, ...]:
+        return self.policy, self._critics, self._targets
+
+    def _normal(self, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+        return torch.randn(*shape, self.head.size, generator=generator).to(self._device)
+
+    def _steps(
+        self, seen: Transitions, objective: Objective, updates: int, generator: torch.Generator
+    ) -> Tensor:
+        """A row for each step: its features, action, next features, gain and chance to go on."""
+        world, actions = objective.world, self.task.actions
+
+        def table(steps: Steps) -> Tensor:
+            gains = objective.gains(steps)[:, None].float()
+            ending = 0 * gains if steps.ending is None else steps.ending[:, None].float()
+            before, after = self.features(steps.states), self.features(steps.next_states)
+            return torch.cat([before, actions.points(steps.actions), after, gains, 1 - ending], 1)
+
+        def policy(states: Tensor) -> Tensor:
+            y = self.policy(self.features(states)[None])[0]
+            return self.head.drawn(y, self._normal((len(y),), generator))
+
+        real = seen.take(seen.sample((updates * _REAL_PER_UPDATE,), 0, generator))
+        count = updates * _IMAGINED_PER_UPDATE // ROLLOUT
+        steps = world.as_planned(real), imagined(world, seen, policy, count, generator)
+        rows = torch.cat([*map(table, steps)])
+        return rows[rows.sum(1).isfinite()]
+
+    def _train(self, table: Tensor, updates: int, generator: torch.Generator) -> None:
+        self._follow_scale(table[:, -2])
+        rows = torch.randint(len(table), (updates, _BATCH), generator=generator).to(self._device)
+        size = self.features.size
+        x, after, gains, onward = (
+            part.index_select(0, rows.flatten()).view(updates, _BATCH, -1)
+            for part in table.split([size + self.head.size, size, 1, 1], 1)
+        )
+        gains, onward = gains / self._unit, onward * self.discount
+        # No policy can earn more than the best step for ever, or less than the worst.
+        low, high = (float(bound) / (1 - self.discount) for bound in gains.aminmax())
+        low, high = min(low, 0), max(high, 0)
+        normal, policy, critics = self._normal(rows.shape, generator), self.policy, self._critics
+        for i in range(updates):
+            improves = critics.steps % _POLICY_EVERY == 0
+            y = (policy.forward if improves else policy)(after[i, None])[0]
+            temperature = self._temperature if improves else None
+            each, advice = self.head.judged(y, normal[i], after[i], self._targets, temperature)
+            if advice is not None:
+                policy.backward(advice.slopes[None])
+                policy.descend(_RATE, _DECAY)
+                lack = (self.head.entropy - advice.entropy).clamp(-1, 1)
+                self._temperature = (self._temperature * (_TEMPERATURE_RATE * lack).exp()).clamp(
+                    1e-7, 1
+                )
+                entropy = advice.entropy
+            later = torch.minimum(*each).lerp_(torch.maximum(*each), _OPTIMISM).clamp_(low, high)
+            errors = critics.forward(x[i, None]) - torch.addcmul(gains[i], onward[i], later)
+            critics.backward(errors.clamp(-_HUBER, _HUBER))
+            critics.descend(_RATE, _DECAY)
+            self._targets.weights.lerp_(critics.weights, _TARGET_RATE)
+        self.metrics |= {
+            "value/mean": float(later.mean()) * self._unit,
+            "value/error": float(errors.square().mean().sqrt()) * self._unit,
+            "value/imagined_reward": float(table[:, -2].mean()),
+            "policy/entropy": float(entropy),
+            "policy/temperature": float(self._temperature),
+        }
+
+    def _follow_scale(self, gains: Tensor) -> None:
+        """The critics count in tens of the gains' RMS, and keep their values as that changes."""
+        size = 10 * float(gains.double().square().mean().sqrt()) or self._unit or 1.0
+        unit = max(size, 0.9 * self._unit)  # one quiet round must not forget rare rewards
+        if self._unit:
+            for stack in (self._critics, self._targets):
+                stack.rescale_outputs(torch.tensor([self._unit / unit]), torch.zeros(1))
+        self._unit = unit
