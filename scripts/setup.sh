@@ -20,7 +20,7 @@ for part in base "$@"; do
 done
 if "$missing"; then
   echo "Installing into .venv; this takes a few minutes the first time." >&2
-  extras="$(IFS=,; echo "$*")"
+  extras="$(IFS=,; echo "$*" | tr _ -)"  # before 23.3, pip knows dm_control only as dm-control
   # Compiling every module of torch and its like takes longer than compiling those that get used.
   bytecode=--no-compile
   [ -z "${PYTHONDONTWRITEBYTECODE:-}" ] || bytecode=--compile  # nothing would be kept later
