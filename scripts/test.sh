@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 unset PYTHONDONTWRITEBYTECODE  # or every process that a test starts compiles torch again
-scripts/setup.sh dev mujoco dm_control box2d botorch
+scripts/setup.sh dev mujoco dm_control box2d onnx botorch
 .venv/bin/ruff check .
 .venv/bin/ruff format --check .
 .venv/bin/mypy

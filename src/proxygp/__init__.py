@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from proxygp.estimators.regressor import Regressor
     from proxygp.networks.prior import NetworkPrior
     from proxygp.networks.tuning import tune
+    from proxygp.plants.plant import Plant
     from proxygp.priors.architecture import architecture
     from proxygp.priors.units.base import Unit
     from proxygp.priors.units.layered import LayeredUnit
@@ -22,6 +23,7 @@ __all__ = [
     "NetworkPrior",
     "Optimizer",
     "Planner",
+    "Plant",
     "Regressor",
     "Unit",
     "architecture",
@@ -36,6 +38,7 @@ _MODULES = {
     "NetworkPrior": "networks.prior",
     "Optimizer": "decisions.optimizer",
     "Planner": "control.planners",
+    "Plant": "plants.plant",
     "Regressor": "estimators.regressor",
     "Unit": "priors.units.base",
     "architecture": "priors.architecture",

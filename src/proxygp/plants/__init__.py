@@ -1,0 +1,1 @@
+"""Models of plants whose state must be read from their recent inputs and outputs."""

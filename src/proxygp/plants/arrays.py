@@ -1,0 +1,96 @@
+"""Logs as users hand them over: arrays or frames, alone or in lists."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from proxygp.errors import InputError
+from proxygp.plants.identification import LEAST_ROWS, check_size
+from proxygp.plants.logs import Log
+
+_LARGEST = 1e18
+_LEAST_RUN = 10  # whole readings in a row, somewhere
+
+
+class Signals(NamedTuple):
+    """The columns of the inputs, or of the outputs."""
+
+    role: str
+    names: list[str]
+    named: bool  # by a frame, so that later frames are matched by name
+
+    @classmethod
+    def of(cls, role: str, given: Any) -> "Signals":
+        if isinstance(given, pd.DataFrame):
+            return cls(role, [str(name) for name in given.columns], True)
+        return cls(role, [f"{role[:-1]}_{i}" for i in range(_matrix(role, given).shape[1])], False)
+
+    def read(self, given: Any) -> Tensor:
+        if self.named and isinstance(given, pd.DataFrame):
+            given = given.rename(columns=str)
+            if missing := [name for name in self.names if name not in given]:
+                raise InputError(f"{self.role} lacks the column {missing[0]!r}.")
+            given = given[self.names]
+        values = _matrix(self.role, given)
+        if values.shape[1] != len(self.names) or not len(values):
+            raise InputError(
+                f"{self.role} must be [steps, {len(self.names)}], not {list(values.shape)}."
+            )
+        wrong = (values.abs() > _LARGEST) | (values.isnan() & (self.role == "inputs"))
+        for row, column in wrong.nonzero()[:1].tolist():
+            raise InputError(
+                f"{self.role} has {values[row, column]} in row {row} of {self.names[column]!r}. "
+                "Correct it, or split the log there and give a list of the parts."
+            )
+        return values
+
+
+def read_logs(inputs: Any, outputs: Any) -> tuple[list[Log], tuple[Signals, Signals]]:
+    inputs, outputs = _several(inputs), _several(outputs)
+    if len(inputs) != len(outputs):
+        raise InputError(f"There are {len(inputs)} logs of inputs and {len(outputs)} of outputs.")
+    signals = Signals.of("inputs", inputs[0]), Signals.of("outputs", outputs[0])
+    check_size(*(len(own.names) for own in signals))
+    logs = [Log(*map(Signals.read, signals, pair)) for pair in zip(inputs, outputs, strict=True)]
+    for log in logs:
+        if len(log.inputs) != len(log.outputs):
+            raise InputError(
+                f"A log has {len(log.inputs):,} rows of inputs and {len(log.outputs):,} of outputs. "
+                "Give both at the same times."
+            )
+    if not enough(logs):
+        raise InputError(
+            f"Fitting needs at least {LEAST_ROWS} rows in which every output was read, and "
+            f"{_LEAST_RUN} of them in a row. Record for longer, or leave out an output that is "
+            "seldom read."
+        )
+    return logs, signals
+
+
+def enough(logs: list[Log]) -> bool:
+    read = [log.outputs.isfinite().all(1) for log in logs]
+    runs = (own.unfold(0, _LEAST_RUN, 1).all(1).any() for own in read if len(own) >= _LEAST_RUN)
+    return sum(int(own.sum()) for own in read) >= LEAST_ROWS and any(runs)
+
+
+def _several(given: Any) -> list[Any]:
+    """A list of numbers, or of lists of numbers, is one log. So is a list of equal, short rows."""
+    if not isinstance(given, list | tuple) or not given or np.ndim(given[0]) == 0:
+        return [given]
+    rows = all(np.ndim(part) == 1 and len(part) == len(given[0]) for part in given)
+    return [given] if rows and len(given) > len(given[0]) else list(given)
+
+
+def _matrix(role: str, given: Any) -> Tensor:
+    try:
+        if isinstance(given, pd.DataFrame | pd.Series):
+            given = given.astype("Float64").to_numpy(np.float64, na_value=np.nan)
+        values = given.detach().cpu() if isinstance(given, Tensor) else np.array(given, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{role} must hold numbers only: {error}") from None
+    if values.ndim not in (1, 2):
+        raise InputError(f"{role} must be [steps, n], not {list(values.shape)}.")
+    return torch.as_tensor(values[:, None] if values.ndim == 1 else values).double().contiguous().clone()

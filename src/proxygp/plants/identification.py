@@ -1,0 +1,80 @@
+"""Chooses a latent model's structure, and when to stop training it, by held-out simulations."""
+
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from proxygp.errors import InputError
+from proxygp.model.scaling import Scaler
+from proxygp.plants.delays import Taps, tuned_taps
+from proxygp.plants.fitting import Ensemble, Span
+from proxygp.plants.latent import Latent
+from proxygp.plants.linear import Arx
+from proxygp.plants.logs import Record
+from proxygp.runtime import stream
+
+MOST_SIGNALS = 12  # inputs, and outputs: a step of training is cubic in the number of weights
+LEAST_ROWS = 40
+_HIDDEN = (1, 2, 3, 4, 6, 8, 12)
+_AS_GOOD = 0.1  # in the logarithm of an error
+_STEPS = 10  # of training, between two looks at the held-out blocks
+
+
+class Fit(NamedTuple):
+    scalers: tuple[Scaler, Scaler]  # of the inputs and the outputs
+    span: Span
+    ensemble: Ensemble
+    errors: Tensor  # of held-out simulations, scaled: [horizon, outputs]
+
+    @classmethod
+    def scored(cls, record: Record, span: Span, ensemble: Ensemble) -> Self:
+        return cls(record.scalers, span, ensemble, ensemble.held_out_errors(record, span))
+
+    @property
+    def loss(self) -> float:
+        return float(self.errors.log().mean())
+
+    def trained(self, record: Record, steps: int, generator: torch.Generator) -> Self:
+        ensemble = self.ensemble.trained(record, self.span, steps, generator)
+        return self.scored(record, self.span, ensemble)
+
+    def state(self) -> dict[str, Any]:
+        return self._asdict()
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> Self:
+        (inputs, outputs), (taps, model, *rest) = state["scalers"], state["ensemble"]
+        scalers, ensemble = (Scaler(*inputs), Scaler(*outputs)), Ensemble(taps, Latent(*model), *rest)
+        return cls(scalers, Span(*state["span"]), ensemble, state["errors"])
+
+
+def identified(record: Record, arx: Arx, span: Span, rounds: int, tuned: bool, seed: int) -> Fit:
+    """Up to four structures race, and the winner trains for `rounds` more."""
+    generator, choices = stream(seed, "plant", record.size), [Taps.latest(record.inputs.shape[1])]
+    if tuned and not (found := tuned_taps(record, seed)).same(choices[0]):
+        choices.append(found)
+    runners = []
+    for taps in choices:
+        starts = [
+            Fit.scored(record, span, Ensemble.linear(record, arx, taps, hidden, generator))
+            for hidden in _HIDDEN
+            if hidden <= max(3, record.size // 50)
+        ]
+        least = min(start.loss for start in starts)
+        enough = next(i for i, start in enumerate(starts) if start.loss <= least + _AS_GOOD)
+        runners += starts[enough : enough + 2]
+    tried = list(runners)
+    for left in (len(runners), 2, *[1] * rounds):
+        leaders = sorted(runners, key=lambda fit: fit.loss)[:left]
+        runners = [fit.trained(record, _STEPS, generator) for fit in leaders]
+        tried += runners
+    return min(tried, key=lambda fit: fit.loss)
+
+
+def check_size(inputs: int, outputs: int) -> None:
+    if not 0 < min(inputs, outputs) <= max(inputs, outputs) <= MOST_SIGNALS:
+        raise InputError(
+            f"A model that reads its state from history takes 1 to {MOST_SIGNALS} inputs and as "
+            f"many outputs, not {inputs} and {outputs}. Leave out those that matter least."
+        )
