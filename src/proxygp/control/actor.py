@@ -7,100 +7,82 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from proxygp.control.data.experience import Transitions
+from proxygp.control.data.history import History
+from proxygp.control.data.watch import Event, Watch
 from proxygp.control.knowledge import Knowledge
-from proxygp.control.learning.value import Value
-from proxygp.control.objective.objective import Objective
-from proxygp.control.planners import Planner, Policy, Returns
-from proxygp.control.task.task import Task
-from proxygp.errors import InputError
+from proxygp.control.recipe import Recipe
+from proxygp.control.search import Search
+from proxygp.control.world.steered import within_rate
 
-_DITHER = 0.15  # in the planners' box
+_DITHER, _LONGEST_DITHER = 0.1, 6  # of the action's range, and the decisions that it is held for
 
 
 class Actor:
-    """It holds the plan in progress, so that several episodes can run side by side."""
+    """It holds all that belongs to the episode, so that several can run side by side."""
 
-    def __init__(self, task: Task, generator: torch.Generator) -> None:
-        self._actions, self._repeat, self._generator = task.actions, task.repeat, generator
-        self._searches: dict[int, Policy] = {}
-        self._carry = torch.zeros(task.actions.size, 1)
+    def __init__(
+        self, recipe: Recipe, generator: torch.Generator, episode: int, events: list[Event]
+    ) -> None:
+        task = self._task = recipe.task
+        self.watch = Watch(task.observations, recipe.settings, episode, events)
+        self.history = History(task.observations.size, task.actions.rest)
+        self.target: Any = None
+        self._rate, self._generator = recipe.rate, generator
+        self._search = Search(task.actions, generator)
         self._held: list[Any] = []
+        self._dithers: list[Tensor] = []
+        self._handed_over: str | None = None
+        self._decided = False
 
-    def act(self, decide: Callable[["Actor"], Tensor]) -> Any:
+    def act(self, observation: Any, target: Any, decide: Callable[["Actor"], Tensor]) -> Any:
         """For one step of the simulator. `decide` is asked only when no action is being held."""
+        state, actions = self.watch.before_step(observation), self._task.actions
+        self.target = self.target if target is None else target
         if not self._held:
-            self._held = [self._actions.for_env(decide(self))] * self._repeat
+            self.history.see(state)
+            self._observation, self._handed_over = observation, None
+            row = decide(self)
+            if self._rate is not None:
+                row = within_rate(row.double(), self.history.last_action, self._rate)
+            self._held = [actions.for_env(row)] * self._task.repeat
+            self.history.did(torch.tensor(self._held[0]).double().flatten())
+            self._decided = True
+        if self._handed_over:
+            self.watch.report("fallback", self._handed_over)
+        self.watch.stepping()
         return copy.copy(self._held.pop())
 
-    def release(self) -> None:
-        self._held = []
+    def observed(self, step: Transitions) -> None:
+        self.history.correct(step, self._decided)
+        self._decided = False
+        if step.terminated[0]:
+            self._held, self.history = [], self.history.begun_again(self._task.actions.rest)
 
-    def random(self) -> Tensor:
-        return self._actions.random(self._generator)
+    def starting(self, explore: bool) -> Tensor:
+        """Without a model: at random, or by the fallback, with a dither to learn from."""
+        actions = self._task.actions
+        if self._task.fallback is None:
+            return actions.random(self._generator)
+        row = self._fallback("there is no model yet")
+        if not explore:
+            return row
+        if not self._dithers:
+            steps = 1 + int(torch.randint(_LONGEST_DITHER, (), generator=self._generator))
+            self._dithers = [torch.rand(actions.size, generator=self._generator) < 0.5] * steps
+        return actions.dithered(row, (2.0 * self._dithers.pop() - 1) * _DITHER, self._generator)
 
-    def planned(self, state: Tensor, knowledge: Knowledge, explore: bool) -> Tensor:
-        """At random, where nothing is known."""
-        objective, value = knowledge.objective, knowledge.value
-        if objective is None:
-            return self.random()
-        planner = knowledge.recipe.search(guided=value is not None)
+    def planned(self, knowledge: Knowledge, explore: bool) -> Tensor:
+        if knowledge.world is None:
+            return self.starting(explore)
         with torch.no_grad(), knowledge.threads():
-            if value is None:
-                return self._open_loop(planner, state, objective, explore)
-            dither = _DITHER * min(1, knowledge.recipe.settings.explore) * explore
-            return self._guided(planner, state, objective, value, dither)
+            world, state = knowledge.world.at(self.history, self._task.target(self.target))
+            action, safe = self._search(knowledge, world, state, explore)
+        return action if safe or self._task.fallback is None else self._fallback("no plan is safe")
 
-    def _open_loop(
-        self, planner: Planner, state: Tensor, objective: Objective, explore: bool
-    ) -> Tensor:
-        values, decode = objective.starting_at(state, explore), self._actions.decode
-        step = self._searched(planner, lambda plans: values(decode(plans, self._carry)[0]))
-        rows, self._carry = decode(step[None, :, None], self._carry)
-        return rows[0, :, 0]
-
-    def _guided(
-        self, planner: Planner, state: Tensor, objective: Objective, value: Value, dither: float
-    ) -> Tensor:
-        """Plans are offsets from the policy, which reacts at each step and so steadies them."""
-        world = objective.world
-
-        @torch.inference_mode()
-        def returns(plans: Tensor) -> Tensor:
-            offsets = objective.for_each_path(plans)
-
-            def controller(t: int, states: Tensor) -> Tensor:
-                return value.actions(states if t else states[:1], offsets[t])
-
-            shape = len(offsets), offsets.shape[1]
-            return objective.values(world.closed_loop(state, controller, shape, False))
-
-        offset = self._searched(planner, returns)
-        if dither:
-            offset = offset + dither * torch.randn(len(offset), generator=self._generator)
-        return value.actions(state.to(world.device)[None], offset.to(world.device))[0].cpu()
-
-    def _searched(self, planner: Planner, returns: Returns) -> Tensor:
-        size = self._actions.size
-        if id(planner) not in self._searches:
-            self._searches[id(planner)] = planner.policy(size, self._generator)
-
-        def checked(plans: Tensor) -> Tensor:
-            if plans.dim() != 3 or plans.shape[1] != size:
-                raise InputError(
-                    f"A planner must score plans of shape [horizon, {size}, trajectories], not "
-                    f"{list(plans.shape)}."
-                )
-            return returns(plans.float())
-
-        chosen = self._searches[id(planner)](checked)
-        step = torch.as_tensor(chosen).float()
-        if step.shape != (size,) or not step.isfinite().all():
-            raise InputError(
-                f"A planner's policy must return {size} numbers in [−1, 1], as a tensor of shape "
-                f"[{size}], and returned {chosen!r}."
-            )
-        return step
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A search in progress is a closure, which cannot be copied. The copy starts its own."""
-        return vars(self) | {"_searches": {}}
+    def _fallback(self, reason: str) -> Tensor:
+        self._handed_over, observation = reason, self._observation
+        if self.history.observations[-1].isnan().any():
+            assert self.watch.last_readings is not None
+            observation = self._task.observations.shaped(self.watch.last_readings)
+        return self._task.fallback_action(observation, self.target)

@@ -2,6 +2,7 @@
 
 import copy
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,11 +15,17 @@ from torch import Tensor
 
 from proxygp.control import saving
 from proxygp.control.actor import Actor
+from proxygp.control.background import Background
 from proxygp.control.data.experience import Experience, Transitions
+from proxygp.control.data.history import transitions_of
 from proxygp.control.data.intake import Intake
+from proxygp.control.data.plant_log import plant_for
 from proxygp.control.data.transitions_file import read_transitions
+from proxygp.control.data.watch import Event, counts
 from proxygp.control.knowledge import Knowledge
+from proxygp.control.learning.export import as_onnx, require_onnx, scores_on_model
 from proxygp.control.learning.module import PolicyModule
+from proxygp.control.learning.value import Value
 from proxygp.control.loop.agreement import warn_of_tempting_endings
 from proxygp.control.loop.trainer import train
 from proxygp.control.objective.objective import Objective
@@ -27,10 +34,12 @@ from proxygp.control.recipe import Recipe
 from proxygp.control.tally import Tally
 from proxygp.control.task.task import Given, Task
 from proxygp.control.world.base import Dynamics
+from proxygp.control.world.latent import LatentDynamics
 from proxygp.errors import InputError
+from proxygp.plants.plant import Plant
 from proxygp.runtime import standard_defaults, stream
 from proxygp.settings import Settings
-from proxygp.storage import PathLike, write_state
+from proxygp.storage import PathLike, write_atomically, write_state
 
 
 class Agent:
@@ -46,10 +55,23 @@ class Agent:
         model: An unfitted `Regressor`, whose settings the model takes, with short updates.
         angles: The entries of the state that are angles.
         data: A `transitions.csv` to start from.
+        plant: A `Plant` or its file, whose model and logs it starts from.
+        fallback: A function from observation to action, for the start and when no plan is safe.
         action_repeat: The steps for which each action is held.
-        settings: Keys of `proxygp train`, such as `value`, `discount`, `explore`, `learn_every`
+        settings: Keys of `proxygp train`, such as `value`, `history`, `limits`, `background`
             and `horizon`, and parameters of `Regressor`, such as `posterior`.
+
+    Attributes:
+        events: Each violation, step of the fallback, missing reading and failed update.
     """
+
+    knowledge: Knowledge
+    experience: Experience
+    episode: int
+    events: list[Event]
+    _intake: Intake
+    _actor: Actor | None
+    _background: Background | None = None
 
     @standard_defaults()
     def __init__(
@@ -64,41 +86,70 @@ class Agent:
         model: Settings | None = None,
         angles: Sequence[int] = (),
         data: PathLike | None = None,
+        plant: Plant | PathLike | None = None,
+        fallback: Given = None,
         action_repeat: int = 1,
         **settings: Any,
     ) -> None:
         given = {"reward": reward, "termination": termination, "dynamics": dynamics}
+        given["fallback"] = fallback
         task = env if isinstance(env, Task) else Task.of(env, angles, repeat=action_repeat, **given)
         self.task, self.seed = task, seed
+        if plant is not None:
+            plant, settings = plant_for(plant, task, settings)
         self.recipe = Recipe.of(task, settings, planner, model, seed)
-        self._begin(Knowledge.none(self.recipe), 0, [read_transitions(data, task)] if data else [])
+        seen = [*map(transitions_of, plant.logs)] if plant else []
+        logged = sum(part.size for part in seen)
+        seen += [read_transitions(data, task)] if data else []
+        self._begin(Knowledge.none(self.recipe), 0, seen, [])
+        if plant and isinstance(latent := self.dynamics, LatentDynamics):
+            start = replace(self.knowledge, dynamics=latent.starting_from(plant.latent, logged))
+            self.knowledge = start.learned(self.experience.all(), self.recipe)
+        if self.recipe.settings.limits and not (seen or task.fallback or task is env):
+            warnings.warn(
+                "The first steps are random, and limits cannot protect them. Give a fallback, or "
+                "a plant to start from.",
+                stacklevel=3,
+            )
+        if self.recipe.settings.background:
+            self._background = Background(self.recipe.for_learning())
 
     @property
     def dynamics(self) -> Dynamics:
         return self.knowledge.dynamics
 
+    @property
+    def counts(self) -> dict[str, int]:
+        """Of `events`: `violations`, `fallback_steps`, `missing_readings` and `failed_updates`."""
+        return counts(self.events)
+
     @standard_defaults()
     def reset(self) -> None:
         """Start an episode."""
         self.tally = Tally()
-        self.learn()
+        self._learn(wait=False)
         self._intake.restart()
         self.episode += 1
-        self._actor = Actor(self.task, stream(self.seed, "actions", self.episode))
+        self._actor = self._new_actor(stream(self.seed, "actions", self.episode))
 
     @standard_defaults()
-    def act(self, observation: Any, explore: bool = True) -> Any:
-        """The next action. Without `explore`, it is random only if nothing has been learned."""
-        state = self.read(observation)
+    def act(self, observation: Any, explore: bool = True, *, target: Any = None) -> Any:
+        """The next action. Without `explore`, it is random only if nothing has been learned.
+
+        A target holds until another is given, or the episode ends.
+        """
+        state = self.read(observation, target)
         if self._actor is None:
             self.reset()
         assert self._actor is not None
+        self._collect(wait=False)
         self._intake.shown(observation, state)
         warming_up = explore and self.episode <= self.recipe.settings.random_episodes
         if warming_up or self.objective() is None:
-            return self._actor.act(Actor.random)
+            return self._actor.act(observation, target, partial(Actor.starting, explore=explore))
         started = time.perf_counter()
-        action = self._actor.act(lambda actor: actor.planned(state, self.knowledge, explore))
+        decide = partial(Actor.planned, knowledge=self.knowledge, explore=explore)
+        action = self._actor.act(observation, target, decide)
         self.tally.add({"plan_seconds": time.perf_counter() - started})
         return action
 
@@ -112,33 +163,26 @@ class Agent:
         terminated: bool = False,
     ) -> None:
         """Keep one step, and learn if that is due. A time limit is no termination."""
-        episode = max(1, self.episode)
-        self.read(observation)
+        episode, actor = max(1, self.episode), self._actor or self._bystander
+        for each in (observation, next_observation):
+            self.read(each)
         step = observation, action, reward, next_observation, terminated
-        if (transition := self._intake.transition(episode, *step)) is None:
+        transition = self._intake.transition(episode, *step)
+        actor.watch.after_step(observation, next_observation)
+        if transition is None:
             return
         self.experience.add(transition)
         self._intake.know(transition)
-        if terminated and self._actor is not None:
-            self._actor.release()
+        actor.observed(transition)
         rows, every = self.experience.size, self.recipe.learn_every(self.experience.size)
-        due = not self.dynamics.rows or (every and rows % every == 0)
+        due = not self.knowledge.rows or (every and rows % every == 0)
         if due and episode > self.recipe.settings.random_episodes:
-            self.learn()
+            self._learn(wait=False)
 
     @standard_defaults()
     def learn(self) -> None:
         """Bring the model up to date now, unless the random start is still going on."""
-        recipe, rows, known = self.recipe, self.experience.size, self.dynamics.rows
-        episodes = recipe.settings.random_episodes
-        starting = self.episode < episodes if episodes else rows < recipe.random_steps(rows)
-        if rows == known or (starting and not known):
-            return
-        seen = self.experience.all()
-        self.knowledge = self.knowledge.learned(seen, recipe)
-        for learner in self.knowledge.learners.values():
-            self.tally.add(learner.metrics)
-        warn_of_tempting_endings(self.dynamics, seen, known)
+        self._learn(wait=True)
 
     def train(
         self,
@@ -155,12 +199,22 @@ class Agent:
         return self
 
     @standard_defaults()
-    def policy(self) -> torch.nn.Module:
-        """A copy of the policy, which acts without planning. Any agent that lacks one learns it."""
-        self.learn()
-        if not self.dynamics.rows:
-            raise InputError("The agent has learned nothing yet, so it has no policy. Train it.")
-        return PolicyModule(self.knowledge.policy(self.experience.all()))
+    def policy(self, targets: Any = None) -> PolicyModule:
+        """A copy of the policy, which acts without planning. Any agent that lacks one learns it.
+
+        It serves the range of the targets given so far, and of any further `targets`.
+        """
+        value = self._policy(targets)
+        return self.knowledge.module(value)
+
+    @standard_defaults()
+    def export(self, path: PathLike, targets: Any = None) -> dict[str, float]:
+        """Write the policy as ONNX. Returns its reward for a step on the model, and the planner's."""
+        require_onnx()
+        value = self._policy(targets)
+        write_atomically(path, as_onnx(self.knowledge.module(value)))
+        knowledge = replace(self.knowledge, recipe=self.recipe)
+        return scores_on_model(knowledge, value, self.recipe.usable(self.experience.all()))
 
     @standard_defaults()
     def predict(
@@ -169,29 +223,44 @@ class Agent:
         state: list[Actor] | None = None,
         episode_start: Any = None,
         deterministic: bool = True,
+        *,
+        target: Any = None,
     ) -> tuple[Any, list[Actor]]:
         """Actions for one observation or a batch, as Stable-Baselines3 asks. None is kept.
 
         The second result holds the plans in progress: pass it back as `state` to refine them.
+        An agent that reads history needs that. A batch shares `target`, or has a row of it each.
         """
-        states = self.task.observations.states(observation)
+        states = self.task.observations.states(observation, self.recipe.has_gaps)
         batch = torch.atleast_2d(states)
         starts = np.ravel([False] * len(batch) if episode_start is None else episode_start)
         if len(starts) != len(batch) or (state is not None and len(state) != len(batch)):
             raise InputError(f"state and episode_start must each have {len(batch)} entries.")
-        self._try_functions(batch[0])
+        targets, each = [target] * len(batch), [observation]
+        if states.dim() > 1:
+            each = [*map(self.task.observations.shaped, batch)]
+            single = self.recipe.targets is not None and self.recipe.targets.shape[1] == 1
+            if np.ndim(target) == 2 or (single and np.shape(target) == (len(batch),)):
+                targets = list(target)
+        if len(targets) != len(batch):
+            raise InputError(f"target must be one for all, or have {len(batch)} rows.")
+        for own, aim in zip(each, targets, strict=True):
+            self.read(own, aim)
+        self._collect(wait=False)
         self._intake.shown(observation, batch[0])
         if self.objective() is None:
-            self.learn()  # from any transitions that were logged or observed before a first episode
+            self._learn(
+                wait=False
+            )  # from any transitions that were logged or observed before a first episode
         if self.episode < self.recipe.settings.random_episodes and self.objective() is None:
             self.task.warn_once("The agent learns nothing until reset has begun random_episodes.")
         actors, actions = [], []
-        for i, row in enumerate(batch):
+        for i, own in enumerate(each):
             self._draws += not deterministic
             generator = stream(self.seed, "predict", 0 if deterministic else self._draws)
-            actors.append(Actor(self.task, generator) if state is None or starts[i] else state[i])
-            known = {"state": row, "knowledge": self.knowledge, "explore": not deterministic}
-            actions.append(actors[-1].act(partial(Actor.planned, **known)))
+            actors.append(self._new_actor(generator) if state is None or starts[i] else state[i])
+            decide = partial(Actor.planned, knowledge=self.knowledge, explore=not deterministic)
+            actions.append(actors[-1].act(own, targets[i], decide))
         return np.stack(actions) if states.dim() > 1 else actions[0], actors
 
     @standard_defaults()
@@ -208,47 +277,63 @@ class Agent:
         termination: Given = None,
         dynamics: Given = None,
         planner: Planner | str | Mapping[str, Any] | None = None,
+        fallback: Given = None,
+        module: Any = None,
         env: gymnasium.Env[Any, Any] | None = None,
         device: str = "auto",
     ) -> Self:
-        """From `save`'s file or a run's directory. Pass any functions and planner of your own.
+        """From `save`'s file or a run's directory. Pass your own functions, planner or module.
 
         `env` is needed only for a run of format 1 on an environment of your own.
         """
         given = {"reward": reward, "termination": termination, "dynamics": dynamics}
         state = saving.stored_state(path, env)
-        agent = cls(**saving.arguments(state, given, planner, device))
+        agent = cls(
+            **saving.arguments(state, given | {"fallback": fallback}, planner, device, module)
+        )
         agent.restore(state)
         return agent
 
     def state(self) -> dict[str, Any]:
         """As tensors and plain data. The plan in progress is not part of it."""
         experience = [[part.clone() for part in self.experience.all()]]
-        progress = {"episode": self.episode, "experience": experience}
+        progress = {"episode": self.episode, "experience": experience, "events": list(self.events)}
         return saving.recipe_state(self.recipe) | progress | self.knowledge.state()
 
     def restore(self, state: dict[str, Any]) -> None:
         """Know what the agent that gave `state` knew. The settings stay this agent's."""
         self.expect(state["budget"])
-        self._begin(
-            self.knowledge, state["episode"], [Transitions(*p) for p in state["experience"]]
-        )
+        self.recipe = replace(self.recipe, targets=state["targets"], history=state["history"])
+        seen = [Transitions(*part) for part in state["experience"]]
+        self._begin(self.knowledge, state["episode"], seen, [Event(*e) for e in state["events"]])
         self.knowledge = Knowledge.restored(self.recipe, state, self.experience.all())
+        if self._background is not None:
+            self._background.forget()
 
     def snapshot(self) -> Self:
         """The agent as it is, at no cost. It can be saved later, but must not observe."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), experience=copy.copy(self.experience))
+        vars(twin).update(
+            vars(self), experience=copy.copy(self.experience), events=list(self.events)
+        )
         return twin
 
     def expect(self, decisions: int) -> None:
         """Tell `value=auto` how many decisions there will be in all."""
         self.recipe = replace(self.recipe, budget=max(self.recipe.budget, decisions))
 
-    def read(self, observation: Any) -> Tensor:
-        """The flat state. The task's functions are tried on the first one."""
-        state = self.task.observations.state(observation)
-        self._try_functions(state)
+    def read(self, observation: Any, target: Any = None) -> Tensor:
+        """The flat state. The task's functions are tried on the first one, and the first target."""
+        task, aim = self.task, None
+        state = task.observations.state(observation, self.recipe.has_gaps)
+        if target is not None:
+            aim = task.target(target)
+            if not task.takes_target:
+                task.warn_once("The target is ignored: the reward has no parameter `target`.")
+        if not self._functions_tried or (aim is not None and self.recipe.targets is None):
+            task.try_functions(state.nan_to_num(), self.dynamics.device, aim)
+            self._functions_tried = True
+        self.recipe = self.recipe.with_target(aim)
         return state
 
     def objective(self) -> Objective | None:
@@ -257,22 +342,69 @@ class Agent:
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled worlds hold addresses, so they travel as their state."""
-        return vars(self) | {"knowledge": self.knowledge.state()}
+        return vars(self) | {"knowledge": self.knowledge.state(), "_background": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.knowledge = Knowledge.restored(self.recipe, state["knowledge"], self.experience.all())
+        if self.recipe.settings.background:
+            self._background = Background(self.recipe.for_learning())
 
-    def _begin(self, knowledge: Knowledge, episode: int, seen: list[Transitions]) -> None:
+    def _begin(
+        self, knowledge: Knowledge, episode: int, seen: list[Transitions], events: list[Event]
+    ) -> None:
         self.knowledge, self.episode, self.tally = knowledge, episode, Tally()
         self.experience = Experience(self.task.observations.size, self.task.actions.columns)
         self._intake, self._draws, self._functions_tried = Intake(self.task), 0, False
-        self._actor: Actor | None = None
+        self._actor, self.events = None, events
+        self._bystander = self._new_actor(torch.Generator())  # it watches steps that others chose
         for part in seen:
             self.experience.add(part)
             self._intake.know(part)
 
-    def _try_functions(self, state: Tensor) -> None:
-        if not self._functions_tried:
-            self.task.try_functions(state, self.dynamics.device)
-            self._functions_tried = True
+    def _new_actor(self, generator: torch.Generator) -> Actor:
+        return Actor(self.recipe, generator, self.episode, self.events)
+
+    def _learn(self, wait: bool) -> None:
+        """`wait` matters only in the background."""
+        self._collect(wait)
+        recipe, seen, known = self.recipe, self.experience.all(), self.knowledge.rows
+        episodes, rows = recipe.settings.random_episodes, seen.size
+        starting = self.episode < episodes if episodes else rows < recipe.random_steps(rows)
+        if rows == known or (starting and not known):
+            return
+        if self._background is None:
+            self._adopt(self.knowledge.learned(seen, recipe))
+        elif not self._background.busy:
+            self._background.begin(self.knowledge, seen, recipe)
+            self._collect(wait)
+
+    def _collect(self, wait: bool) -> None:
+        if self._background is None:
+            return
+        try:
+            knowledge = self._background.result(self.experience.all(), self.recipe, wait)
+        except Exception as error:  # whatever went wrong there, control must go on
+            (self._actor or self._bystander).watch.report("failed update", repr(error))
+            self.task.warn_once(f"An update failed, and the last good model carries on: {error!r}")
+        else:
+            if knowledge is not None:
+                self._adopt(knowledge)
+
+    def _adopt(self, knowledge: Knowledge) -> None:
+        known, self.knowledge = self.knowledge.rows, knowledge
+        if knowledge.recipe.history and not self.recipe.history:
+            self.recipe = self.recipe.with_history(None)
+        for learner in knowledge.learners.values():
+            self.tally.add(learner.metrics)
+        warn_of_tempting_endings(knowledge, self.experience.all(), known)
+
+    def _policy(self, targets: Any) -> Value:
+        for target in () if targets is None else targets:
+            self.recipe = self.recipe.with_target(self.task.target(target))
+        self.learn()
+        if not self.dynamics.rows:
+            raise InputError("The agent has learned nothing yet, so it has no policy. Train it.")
+        if not self.recipe.knows_targets:
+            raise InputError("The agent has been given no target yet. List some in targets=.")
+        return self.knowledge.with_policy(self.experience.all(), self.recipe)

@@ -1,22 +1,32 @@
 """An agent's parts and schedule, as its keywords and the length of its run decide them."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
+import torch
+from torch import Tensor
+
+from proxygp.control.data.experience import Transitions
+from proxygp.control.data.watch import COUNTED
 from proxygp.control.learning.value import Value
 from proxygp.control.planners import Planner
 from proxygp.control.planners.base import Sampling
 from proxygp.control.planners.choice import build_planner, built_in_keys, checked_planner
 from proxygp.control.planners.guided import Auto
 from proxygp.control.settings import AUTO, MODEL_DEFAULTS, AgentSettings
+from proxygp.control.task.actions import Choices
 from proxygp.control.task.task import Task
 from proxygp.control.world.base import Dynamics
 from proxygp.control.world.known import KnownWorld
+from proxygp.control.world.latent import LatentDynamics
 from proxygp.control.world.minibatch import NetworkDynamics
 from proxygp.control.world.posterior import PosteriorDynamics
 from proxygp.errors import InputError, SettingError
 from proxygp.memory import require_memory
+from proxygp.plants.identification import LEAST_ROWS, check_size
 from proxygp.runtime import resolve_device
 from proxygp.settings import DECLARED, Settings, checked
 
@@ -29,6 +39,7 @@ _OF_NETWORKS |= {"hyperpriors", "hyperprior_slack", "noise_slack", "noise_floor"
 _LONG_RUN = 2000  # decisions
 _MANY_INPUTS = 20  # entries of the state and the action, which long plans cannot search
 _RANDOM_STEPS, _LEARN_EVERY = {False: 10, True: 300}, {False: 5, True: 50}  # True: for networks
+_PLANT_STEPS, _MOST_TARGETS = 100, 256
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,8 @@ class Recipe:
     planner: Planner | Auto
     model: Settings
     budget: int = 0  # the decisions that the agent has been told to expect in all
+    targets: Tensor | None = None  # the latest distinct ones, [count, size]
+    history: bool = False  # whether the state is read from it by now
 
     @classmethod
     def of(
@@ -71,16 +84,90 @@ class Recipe:
         ):
             if settings.world == "networks":
                 raise SettingError(needs[0], " applies only to world=posterior. Drop one of them.")
+            if settings.history is True:
+                raise SettingError(needs[0], " does not apply to a model that reads history.")
             settings = replace(settings, world="posterior")
-        recipe = cls(task, settings, planner, model)
+        recipe = cls(task, settings, planner, model, history=settings.history is True)
+        recipe._check_plant_keys()
         recipe._require_memory()
         return recipe
+
+    @cached_property
+    def rate(self) -> Tensor | None:
+        """The largest change of each action, less what rounding to float32 could add."""
+        if (change := self.settings.max_action_change) is None:
+            return None
+        actions, rate = self.task.actions, torch.tensor(change, dtype=torch.float64)
+        largest = actions.rows(torch.tensor([[-1.0], [1.0]])).abs().amax(0)
+        return (rate - 2e-7 * largest).maximum(rate / 2)
+
+    @property
+    def knows_targets(self) -> bool:
+        return self.targets is not None or not self.task.wants_target
+
+    @property
+    def may_turn_to_history(self) -> bool:
+        """`auto` leaves alone an agent whose model the user chose."""
+        own = self.task.dynamics is None and self.settings.world == AUTO
+        return own and self.settings.history == AUTO and not self.history
+
+    def with_history(self, gain: float | None) -> Self:
+        if gain is not None:
+            self.task.warn_once(
+                "The observation does not hold the whole state: with history, the error of held-out "
+                f"simulations fell by {1 - gain:.0%}. The agent now reads its state from recent "
+                "steps. Set history=true to do so from the start."
+            )
+        return replace(self, history=True)
+
+    def with_target(self, target: Tensor | None) -> Self:
+        if target is None:
+            return self
+        if self.targets is None:
+            return replace(self, targets=target[None])
+        if len(target) != self.targets.shape[1]:
+            raise InputError(
+                f"The target has {len(target)} numbers, and earlier ones had {self.targets.shape[1]}."
+            )
+        if (self.targets == target).all(1).any():
+            return self
+        kept = self.targets
+        if len(kept) == _MOST_TARGETS:  # a ramp must not push out the extremes
+            ends = torch.cat([kept.argmin(0), kept.argmax(0)])
+            kept = kept[torch.cat([ends, torch.arange(0, len(kept), 2)]).unique()]
+        return replace(self, targets=torch.cat([kept, target[None]]))
+
+    def for_learning(self) -> Self:
+        """Without the fallback, which may hold a connection to the plant."""
+        task, start = copy.copy(self.task), self.random_steps(0)
+        task.fallback = None
+        settings = (
+            replace(self.settings, random_steps=start) if self.task.fallback else self.settings
+        )
+        return replace(self, task=task, settings=settings)
+
+    def usable(self, seen: Transitions) -> Transitions:
+        """Only a model that reads history can learn across a missing reading."""
+        return seen.whole() if self.has_gaps and not self.history else seen
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.settings.max_missing > 0
+
+    @property
+    def counted(self) -> list[str]:
+        """The counts that this agent's settings give a meaning."""
+        settings = self.settings
+        uses = settings.limits, self.task.fallback, settings.max_missing, settings.background
+        return [name for name, used in zip(COUNTED.values(), uses, strict=True) if used]
 
     def has_value(self, rows: int) -> bool:
         """`auto` leaves alone an agent whose model or planner the user chose."""
         settings, task = self.settings, self.task
         if settings.value != AUTO:
             return bool(settings.value)
+        if self.history or settings.limits:  # only long plans see a limit coming
+            return False
         if task.dynamics or settings.world == "posterior" or not isinstance(self.planner, Auto):
             return False
         wide = task.observations.size + task.actions.size > _MANY_INPUTS
@@ -89,29 +176,59 @@ class Recipe:
     def has_networks(self, rows: int) -> bool:
         world = self.settings.world
         wanted = self.has_value(rows) if world == AUTO else world == "networks"
-        return wanted and self.task.dynamics is None
+        return wanted and self.task.dynamics is None and not self.history
 
     def random_steps(self, rows: int) -> int:
         given = self.settings.random_steps
-        return _RANDOM_STEPS[self.has_networks(rows)] if isinstance(given, str) else given
+        if not isinstance(given, str):
+            return max(given, LEAST_ROWS * self.history)
+        if self.history and self.settings.history == AUTO:
+            return 0  # it has come this far on another model
+        least = _PLANT_STEPS * (self.history or self.task.fallback is not None)
+        return max(least, _RANDOM_STEPS[self.has_networks(rows)])
 
     def learn_every(self, rows: int) -> int | None:
         given = self.settings.learn_every
-        return _LEARN_EVERY[self.has_networks(rows)] if isinstance(given, str) else given
+        return (
+            _LEARN_EVERY[self.history or self.has_networks(rows)]
+            if isinstance(given, str)
+            else given
+        )
 
     def search(self, guided: bool) -> Planner:
-        if isinstance(planner := self.planner, Auto):
-            return planner.guided if guided else planner.alone
-        return planner
+        if isinstance(self.planner, Auto):
+            return self.planner.guided if guided else self.planner.alone
+        return self.planner
 
     def dynamics(self, networks: bool) -> Dynamics:
         if self.task.dynamics is not None:
             return KnownWorld(self.task, resolve_device(self.model.device, cpu_is_faster=True))
+        if self.history:
+            return LatentDynamics(self.model, self.task, self.settings)
         kind = NetworkDynamics if networks else PosteriorDynamics
         return kind(self.model, self.task, self.settings)
 
-    def value(self) -> Value:
-        return Value(self.model, self.task, self.settings)
+    def value(self, size: int) -> Value:
+        model = replace(self.model, device="cpu") if self.history else self.model
+        return Value(model, self.task, self.settings, size)
+
+    def _check_plant_keys(self) -> None:
+        task, settings = self.task, self.settings
+        size, actions = task.observations.size, task.actions
+        if self.history:
+            if task.dynamics is not None or settings.world != AUTO:
+                raise SettingError("history", " has a model of its own. Drop dynamics and world.")
+            check_size(actions.size, size)
+        if max(settings.limits or [0]) >= size:
+            raise SettingError(
+                "limits",
+                f" names entry {max(settings.limits)}, and the observation's run from 0 to {size - 1}.",
+            )
+        if (change := settings.max_action_change) is not None:
+            if isinstance(actions, Choices):
+                raise SettingError("max_action_change", " needs continuous actions. Drop it.")
+            if len(change) not in (1, actions.size):
+                raise SettingError("max_action_change", f" takes 1 or {actions.size} numbers.")
 
     def _require_memory(self) -> None:
         if isinstance(planner := self.search(self.has_value(0)), Sampling):

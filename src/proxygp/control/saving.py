@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from proxygp.control.loop.environments import Env, make_env
 from proxygp.control.planners.choice import planner_keys
 from proxygp.control.recipe import Recipe
 from proxygp.control.settings import TaskSettings
 from proxygp.control.task.task import Given, Task
 from proxygp.errors import InputError
-from proxygp.settings import Settings
+from proxygp.settings import restored, stored
 from proxygp.storage import PathLike, read_state, user_path
 
 
@@ -20,10 +18,11 @@ def recipe_state(recipe: Recipe) -> dict[str, Any]:
     return {
         "task": recipe.task.state(),
         "seed": int(recipe.model.seed),
-        "settings": {key: np.array(value).item() for key, value in asdict(recipe.settings).items()},
+        "settings": asdict(recipe.settings),
         "planner": planner_keys(recipe.planner),
-        "model": asdict(recipe.model),
+        "model": stored(recipe.model),
         "budget": recipe.budget,
+        "targets": recipe.targets,
     }
 
 
@@ -43,7 +42,7 @@ def stored_state(path: PathLike, env: Env | None) -> dict[str, Any]:
 
 
 def arguments(
-    state: dict[str, Any], functions: Mapping[str, Given], planner: Any, device: str
+    state: dict[str, Any], functions: Mapping[str, Given], planner: Any, device: str, module: Any
 ) -> dict[str, Any]:
     """Those of the `Agent` that can take up `state`."""
     if planner is None and state["planner"] is None:
@@ -56,5 +55,5 @@ def arguments(
         model["prior_file"] = None  # it has done its work, and need not exist any more
         if task.reward is not None and state["task"]["functions"]["reward"] is None:
             raise InputError("This agent learned its reward. Load it without reward=.")
-    chosen = {"planner": planner or state["planner"], "model": Settings(**model)}
+    chosen = {"planner": planner or state["planner"], "model": restored(model, module)}
     return {"env": task, "seed": state["seed"], **chosen, **state["settings"]}

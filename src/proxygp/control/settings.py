@@ -1,12 +1,15 @@
 """The settings of a task and of an agent. They import nothing heavy, being config schemas too."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from proxygp import checks
+from proxygp.errors import SettingError
 
 LEARNED, AUTO = "learned", "auto"
 DEFAULT_EPISODES = 6
+_MOST_MISSING = 100
 
 # Where an agent's model departs from `Settings`. A test holds conf/ to the same values.
 MODEL_DEFAULTS: dict[str, Any] = {
@@ -47,6 +50,12 @@ class LearningSettings:
     explore: float = 1.0
     calibrate_online: bool = True
     angle_features: bool = True
+    history: bool | str = AUTO
+    limits: Any = None
+    risk: float = 0.01
+    max_action_change: Any = None
+    max_missing: int = 0
+    background: bool = False
 
 
 @dataclass(kw_only=True)
@@ -71,6 +80,46 @@ class AgentSettings(LearningSettings):
         checks.flag("angle_features", self.angle_features)
         checks.whole_number("planner.paths", self.paths, 1, 256)
         checks.one_of("planner.propagation", self.propagation, ("sampled", "mean"))
+        checks.one_of("history", self.history, (AUTO, True, False))
+        checks.positive("risk", self.risk, below=1)
+        checks.whole_number("max_missing", self.max_missing, 0, _MOST_MISSING)
+        checks.flag("background", self.background)
+        self.limits = _limits(self.limits)
+        if (change := self.max_action_change) is not None:
+            change = change.tolist() if hasattr(change, "tolist") else change
+            self.max_action_change = list(change) if isinstance(change, list | tuple) else [change]
+            for each in self.max_action_change:
+                checks.positive("max_action_change", each)
+
+
+def _limits(given: Any) -> dict[int, tuple[float | None, float | None]] | None:
+    form = "map entries of the flat observation to (low, high), as in {1: (None, 90)}"
+    if given is not None and not isinstance(given, Mapping):
+        raise SettingError("limits", f" must {form}, not {given!r}.")
+    limits = {}
+    for entry, ends in (given or {}).items():
+        number = str(entry).removeprefix("state_")
+        if not number.isdecimal():
+            raise SettingError("limits", f" names no entry with {entry!r}. It must {form}.")
+        if int(number) in limits:
+            raise SettingError("limits", f" gives entry {number} twice. Give it once.")
+        if not hasattr(ends, "__len__") or isinstance(ends, str | Mapping) or len(ends) != 2:
+            raise SettingError("limits", f" must {form}, not to {ends!r}.")
+        low, high = (
+            None if end is None or end == sign * float("inf") else end
+            for sign, end in zip((-1, 1), ends, strict=True)
+        )
+        for end in (end for end in (low, high) if end is not None):
+            checks.number("Each of the limits", end, -float("inf"))
+        if low is None and high is None:
+            raise SettingError("limits", f" leaves both sides of entry {number} open. Close one.")
+        if low is not None and high is not None and low >= high:
+            raise SettingError(
+                "limits",
+                f" contradict each other: entry {number} cannot be above {low} and below {high}.",
+            )
+        limits[int(number)] = low, high
+    return limits or None
 
 
 @dataclass(kw_only=True)

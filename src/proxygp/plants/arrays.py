@@ -93,4 +93,9 @@ def _matrix(role: str, given: Any) -> Tensor:
         raise InputError(f"{role} must hold numbers only: {error}") from None
     if values.ndim not in (1, 2):
         raise InputError(f"{role} must be [steps, n], not {list(values.shape)}.")
-    return torch.as_tensor(values[:, None] if values.ndim == 1 else values).double().contiguous().clone()
+    return (
+        torch.as_tensor(values[:, None] if values.ndim == 1 else values)
+        .double()
+        .contiguous()
+        .clone()
+    )

@@ -41,13 +41,20 @@ class Ensemble(NamedTuple):
         cls, record: Record, arx: Arx, taps: Taps, hidden: int, generator: torch.Generator
     ) -> Self:
         """Members that start as one linear model, on which the prior is centred."""
-        start, size = state_space(record, arx, taps.numbers, hidden).float(), record.outputs.shape[1]
+        start, size = (
+            state_space(record, arx, taps.numbers, hidden).float(),
+            record.outputs.shape[1],
+        )
         states = len(start)
         start[:, :states] -= torch.eye(states)
         reads = torch.cat([torch.ones(states), taps.scales, torch.ones(1)])
         # How far each entry of the state moves in a step, which sizes the prior of its weights.
         pace = start[:, : len(reads)].square().sum(1).sqrt().clamp(1e-3, 1)[:, None]
-        outer = [_LINEAR * pace * reads, start[:, -size:].abs() + 0.3, pace.expand(-1, _UNITS) * _OUTER / _UNITS**0.5]
+        outer = [
+            _LINEAR * pace * reads,
+            start[:, -size:].abs() + 0.3,
+            pace.expand(-1, _UNITS) * _OUTER / _UNITS**0.5,
+        ]
         inner = (_INNER * reads / reads.norm()).expand(_UNITS, -1)
         model = Latent(
             torch.nn.functional.pad(start, (0, _UNITS)).repeat(MEMBERS, 1, 1),
@@ -70,7 +77,9 @@ class Ensemble(NamedTuple):
         """Their RMS `[horizon, outputs]`, with each member simulating blocks that it never fitted."""
         count = min(record.size, 256)
         windows = record.windows((1, count), *span, torch.Generator().manual_seed(0))
-        errors = self._errors(self.model, record.lagged(windows.rows, self.taps).float(), windows)[0]
+        errors = self._errors(self.model, record.lagged(windows.rows, self.taps).float(), windows)[
+            0
+        ]
         owner = record.folds(windows.rows, MEMBERS, span.horizon)
         own = errors.gather(1, owner[..., None].expand(-1, -1, -1, errors.shape[3]))
         return errors_by_horizon(own, windows.ahead, span.horizon)
@@ -96,7 +105,9 @@ class Ensemble(NamedTuple):
 
         least, best, damping = cost(flat, errors), flat, self.damping * 10
         for tried in (self.damping / 5, self.damping, self.damping * 5):
-            diagonal.copy_(1 + plain * (1 + 1e-6) + tried[:, None] * (plain + plain.median(1, True)[0]))
+            diagonal.copy_(
+                1 + plain * (1 + 1e-6) + tried[:, None] * (plain + plain.median(1, True)[0])
+            )
             root, failed = torch.linalg.cholesky_ex(curvature)
             moved = flat - scale * slopes[..., None].cholesky_solve(root)[..., 0].nan_to_num()
             new = cost(moved, self._errors(model.with_weights(moved), taps, windows)[0])

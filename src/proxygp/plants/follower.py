@@ -56,7 +56,9 @@ class Follower(nn.Module):
         own, past = memory.float().split(self.sizes, 1)
         past = torch.cat([self._driven(inputs), past], 1)
         own = own.reshape(-1, self.members, 2 * self.states).transpose(0, 1)
-        own = self._step(own, past[:, self.taps].expand(self.members, -1, -1), self._scaled(readings))
+        own = self._step(
+            own, past[:, self.taps].expand(self.members, -1, -1), self._scaled(readings)
+        )
         return torch.cat([own.transpose(0, 1).flatten(1), past[:, : -self.inputs]], 1)
 
     def expected(self, memory: Tensor) -> Tensor:
@@ -93,7 +95,9 @@ class Follower(nn.Module):
         surprise = _known(readings - x[..., : self.outputs])
         z = torch.cat([x, taps, torch.ones_like(x[..., :1])], 2)
         change = torch.cat([z, surprise, (z @ self.inner.mT).tanh()], 2) @ self.outer.mT
-        return torch.cat([(x + change + load).clamp(-BOUND, BOUND), load + surprise @ self.gains.mT], 2)
+        return torch.cat(
+            [(x + change + load).clamp(-BOUND, BOUND), load + surprise @ self.gains.mT], 2
+        )
 
     def _run(self, memory: Tensor, readings: Tensor, inputs: Tensor, kept: int) -> Tensor:
         """`inputs` is `[lags + steps, inputs, trajectories]`, and the result is laid out alike."""

@@ -44,7 +44,9 @@ class Latent(NamedTuple):
 
     def cold(self, readings: Tensor) -> Tensor:
         """The state where nothing is known but `[members, batch, outputs]`."""
-        return torch.nn.functional.pad(readings.nan_to_num(), (0, self.outer.shape[1] - self.outputs))
+        return torch.nn.functional.pad(
+            readings.nan_to_num(), (0, self.outer.shape[1] - self.outputs)
+        )
 
     def run(self, x: Tensor, taps: Tensor, readings: Tensor) -> Pass:
         """From `x`, under `[steps, members or 1, batch, entries]`."""

@@ -48,7 +48,9 @@ class Arx(NamedTuple):
             fitted.append(cls(order, _ridge(x, y), spread))
         return min(fitted, key=lambda model: float(model.errors.log().mean()))
 
-    def simulate(self, record: Record, starts: Tensor, steps: int, idle: Tensor | None = None) -> Tensor:
+    def simulate(
+        self, record: Record, starts: Tensor, steps: int, idle: Tensor | None = None
+    ) -> Tensor:
         """The outputs `[steps, starts, outputs]` that follow the rows `starts`.
 
         With `idle`, input `i` is at its mean after the row `starts - idle[i]`.
@@ -71,7 +73,9 @@ class Arx(NamedTuple):
         record = Record([log._replace(outputs=unread)], scalers)
         # Readings that are missing, or came before the log, are taken from their neighbours.
         rows = torch.arange(MOST_LAGS + given)
-        record.outputs = record.outputs[record.read[(torch.searchsorted(record.read, rows, right=True) - 1).clamp_min(0)]]
+        record.outputs = record.outputs[
+            record.read[(torch.searchsorted(record.read, rows, right=True) - 1).clamp_min(0)]
+        ]
         later = self.simulate(record, rows[-1:], left)[:, 0]
         return scalers[1].undo(torch.cat([record.outputs[MOST_LAGS:], later]))
 

@@ -86,7 +86,9 @@ def errors_by_horizon(errors: Tensor, ahead: Tensor, horizon: int) -> Tensor:
     """
     errors, octave = errors.flatten(0, -2).double(), ahead.flatten().log2().long()
     totals = errors.new_zeros(2, horizon.bit_length(), errors.shape[1])
-    totals.index_add_(1, octave, torch.stack([errors.square().nan_to_num(0, 1e12), ~errors.isnan()]))
+    totals.index_add_(
+        1, octave, torch.stack([errors.square().nan_to_num(0, 1e12), ~errors.isnan()])
+    )
     squares = (totals[0] / totals[1].clamp_min(1)).cummax(0).values.clamp_min(1e-10)
     # Each octave's value stands at its middle.
     place = (torch.arange(1, horizon + 1).log2() - 0.4).clamp(0, len(squares) - 1)

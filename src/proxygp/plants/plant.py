@@ -100,7 +100,9 @@ class Plant:
         state = read_state(path, "plant")
         plant, (inputs, outputs) = cls(state["seed"], state["prior"]), state["signals"]
         logs, signals = [Log(*log) for log in state["logs"]], (Signals(*inputs), Signals(*outputs))
-        plant._know(logs, signals, Fit.restored(state["latent"]), Arx(*state["linear"]), state["notes"])
+        plant._know(
+            logs, signals, Fit.restored(state["latent"]), Arx(*state["linear"]), state["notes"]
+        )
         return plant
 
     def check_fitted(self) -> None:
@@ -108,9 +110,20 @@ class Plant:
             raise InputError("This Plant has not been fitted. Call fit(inputs, outputs) first.")
 
     def _know(
-        self, logs: list[Log], signals: tuple[Signals, Signals], fit: Fit, arx: Arx, notes: list[str]
+        self,
+        logs: list[Log],
+        signals: tuple[Signals, Signals],
+        fit: Fit,
+        arx: Arx,
+        notes: list[str],
     ) -> None:
-        self.logs, self.signals, self.latent, self.linear, self.notes_ = logs, signals, fit, arx, notes
+        self.logs, self.signals, self.latent, self.linear, self.notes_ = (
+            logs,
+            signals,
+            fit,
+            arx,
+            notes,
+        )
         self.linear_wins_ = float(arx.errors.log().mean()) < fit.loss - _CLEARLY
 
     def _latent_run(self, u: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

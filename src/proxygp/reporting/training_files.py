@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from proxygp.control.data.transitions_file import write_transitions
+from proxygp.control.data.watch import Event
 from proxygp.control.loop.trainer import Record, Trainer
 from proxygp.errors import InputError, RunError
 from proxygp.reporting.curves import draw_run
@@ -60,6 +61,9 @@ def save(directory: Path, trainer: Trainer, origin: dict[str, Any]) -> None:
     write_transitions(directory / "transitions.csv", agent.task, agent.experience.all())
     if trainer.schedule.evaluate_every:
         write_atomically(directory / "evaluation.csv", _evaluations(trainer).to_csv(index=False))
+    if agent.recipe.counted:
+        events = pd.DataFrame(agent.events, columns=Event._fields)
+        write_atomically(directory / "events.csv", events.to_csv(index=False))
     if trainer.prior is not None:
         write_json(directory / "prior.json", trainer.prior)
 
@@ -101,9 +105,13 @@ def draw_rewards(directory: Path, trainer: Trainer) -> None:
 
 
 def _evaluations(trainer: Trainer) -> pd.DataFrame:
-    return pd.DataFrame(trainer.evaluations, columns=["timesteps", "episode", "steps", "reward"])
+    columns = ["timesteps", "episode", "steps", "reward", *trainer.agent.recipe.counted]
+    return pd.DataFrame(trainer.evaluations, columns=columns)
 
 
 def _episodes(trainer: Trainer) -> pd.DataFrame:
     columns = [field.name for field in fields(Record)]
-    return pd.DataFrame(map(asdict, trainer.records), columns=columns)
+    table = pd.DataFrame(map(asdict, trainer.records), columns=columns)
+    for name in trainer.agent.recipe.counted:
+        table[name] = [own[name] for own in trainer.diagnostics]
+    return table

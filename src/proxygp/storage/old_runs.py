@@ -8,13 +8,16 @@ from proxygp.storage.old_models import model_from_1
 _LEARNING = {"random_steps": 10, "learn_every": None, "explore": 0.0, "calibrate_online": False}
 _SCHEDULE = {"max_timesteps": None, "evaluate_every": None, "evaluation_episodes": 5, "data": None}
 _NO_VALUE = {"value": False, "world": "posterior", "discount": None}
+_NO_PLANT = {"history": False, "limits": None, "risk": 0.01, "max_action_change": None}
+_NO_PLANT |= {"max_missing": 0, "background": False}
 
 
 def agent_from_2(file: dict[str, Any]) -> dict[str, Any]:
     agent = file["agent"]
     agent["task"]["repeat"] = 1
-    agent["settings"] |= _NO_VALUE
-    agent |= {"budget": 0, "networks": False, "value": None}
+    agent["settings"] |= _NO_VALUE | _NO_PLANT
+    agent |= {"budget": 0, "networks": False, "value": None, "history": False, "rows": None}
+    agent |= {"targets": None, "events": []}
     return file
 
 
@@ -28,7 +31,7 @@ def checkpoint_from_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
 def record_from_2(record: dict[str, Any]) -> dict[str, Any]:
     config = record["origin"]["config"]
     if "planner" in config:
-        config |= _NO_VALUE
+        config |= _NO_VALUE | _NO_PLANT | {"plant": None, "fallback": None}
         config["env"]["action_repeat"] = 1
     return record
 

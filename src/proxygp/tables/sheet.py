@@ -100,7 +100,7 @@ class Sheet:
             raise table.bad_cell(name, filled[0], "is in a column that must hold numbers.")
         encoding = Encoding.infer(table, [name])
         if isinstance(encoding.parts[0], DateColumn):
-            raise InputError(f"{table.source}: {name!r} holds dates, which cannot be searched.")
+            raise InputError(f"{table.source}: {name!r} holds dates, where numbers are needed.")
         encoded = encoding.encode(table)
         values = encoded.values[:, 0]
         self.say(*encoded.conversions, *marker_notes(table, {name: values}))

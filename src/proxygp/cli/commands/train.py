@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from proxygp import checks
+from proxygp.cli.bounds import read_limits
 from proxygp.cli.job import Job
 from proxygp.cli.launch.stopping import resume_advice
 from proxygp.cli.models import model_settings
@@ -60,7 +61,10 @@ def run(config: TrainConfig, job: Job) -> float:
             training_files.save(job.directory, trainer, origin)
             with tracker:
                 _train(trainer, config, job, origin, tracker)
-    last = trainer.records[-1]
+    last, agent = trainer.records[-1], trainer.agent
+    if agent.recipe.counted:
+        totals = (f"{name} {agent.counts[name]}" for name in agent.recipe.counted)
+        print(f"In all: {', '.join(totals)}. events.csv lists them.")
     print(f"Episode {last.episode} earned {last.reward:.1f}. Results are in {job.directory}")
     return score(trainer)
 
@@ -81,6 +85,11 @@ def build_trainer(config: TrainConfig, job: Job, state: dict[str, Any] | None = 
     # Users' environments, rewards and planners usually lie beside the command that names them.
     sys.path += [str(p) for p in (job.launched_from, Path.cwd()) if str(p) not in sys.path]
     env = make_env(config.env)
+    settings = {own.name: getattr(config, own.name) for own in fields(LearningSettings)}
+    if state is None:
+        settings["limits"] = read_limits(config.limits, job)
+    else:  # as the run resolved them, from files that may be gone
+        settings |= {key: state["agent"]["settings"][key] for key in ("history", "limits")}
     agent = Agent(
         env,
         config.env.reward,
@@ -92,9 +101,14 @@ def build_trainer(config: TrainConfig, job: Job, state: dict[str, Any] | None = 
         model=model,
         action_repeat=config.env.action_repeat,
         data=job.path(config.data) if config.data is not None and state is None else None,
-        **{own.name: getattr(config, own.name) for own in fields(LearningSettings)},
+        plant=job.path(config.plant) if config.plant is not None and state is None else None,
+        fallback=config.fallback,
+        **settings,
     )
-    agent.read(start(env, config.seed, 0))  # refuses unusable functions before any episode
+    observation, info = start(env, config.seed, 0)
+    agent.task.try_functions(  # before any episode
+        agent.read(observation), agent.dynamics.device, agent.task.target(info.get("target"))
+    )
     trainer = Trainer(agent, env, config.env, config)
     if state is not None:
         trainer.restore(state)

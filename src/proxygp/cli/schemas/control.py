@@ -14,6 +14,8 @@ from proxygp.control.settings import DEFAULT_EPISODES, LearningSettings, Schedul
 @dataclass(kw_only=True)
 class TrainConfig(LearningSettings, Schedule, ModelConfig):
     data: str | None = None
+    plant: str | None = None
+    fallback: str | None = None
     animation: bool
     resume: str | None
     env: TaskSettings
@@ -41,6 +43,12 @@ class EvaluateConfig(ComputeConfig):
     act: str
 
 
+@dataclass(kw_only=True)
+class ExportConfig(ComputeConfig):
+    run: str
+    targets: Any
+
+
 @dataclass
 class PlotConfig:
     runs: str
@@ -50,6 +58,7 @@ SCHEMAS: dict[str, Any] = {
     "train": TrainConfig,
     "figure": FigureConfig,
     "evaluate": EvaluateConfig,
+    "export": ExportConfig,
     "plot": PlotConfig,
     # Users' planner configs may list these among their defaults.
     **{name: {} for name in ("random_shooting", "icem", "mppi")},

@@ -33,4 +33,18 @@ class PredictConfig(ComputeConfig):
     imports: list[str] = field(default_factory=list, kw_only=True)
 
 
-SCHEMAS: dict[str, type] = {"fit": FitConfig, "predict": PredictConfig}
+@dataclass
+class IdentifyConfig:
+    data: str
+    read: ReadOptions
+    inputs: Any
+    outputs: Any
+    time: Any
+    test: str | None
+    test_fraction: float
+    given: int
+    prior: str
+    seed: int
+
+
+SCHEMAS: dict[str, type] = {"fit": FitConfig, "predict": PredictConfig, "identify": IdentifyConfig}

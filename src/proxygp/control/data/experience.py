@@ -27,6 +27,10 @@ class Transitions(NamedTuple):
     def take(self, index: slice | Tensor) -> "Transitions":
         return Transitions(*(part[index] for part in self))
 
+    def whole(self) -> "Transitions":
+        """Those in which no reading is missing."""
+        return self.take((self.states + self.next_states).isfinite().all(1))
+
     def starts(self) -> Tensor:
         """Which rows begin an episode: no step led to their state. The rows' order is not used."""
         onward = self.next_states[self.terminated == 0]

@@ -28,7 +28,7 @@ class Intake:
         """New values are compared with these."""
         if seen.size:
             values = torch.column_stack([seen.next_states, seen.rewards * (1 - seen.terminated)])
-            self._sizes = self._sizes.maximum(values.abs().amax(0))
+            self._sizes = self._sizes.maximum(values.nan_to_num().abs().amax(0))
             self._rows += seen.size
 
     def shown(self, observation: Any, state: Tensor) -> None:
@@ -43,7 +43,7 @@ class Intake:
     ) -> Transitions | None:
         """None while the action is still being held."""
         task, ended = self._task, read_flag(terminated)
-        state, next_state = task.observations.state(observation), task.observations.state(after)
+        state, next_state = (task.observations.state(o, missing=True) for o in (observation, after))
         if self._shown is not None and self._shown[0] is observation:
             state = self._shown[1]
         elif observation is after and isinstance(after, np.ndarray | dict | list):

@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 
 
 def write_transitions(path: PathLike, task: Task, transitions: Transitions) -> None:
-    """Numbers are written in full, so that reading them back loses nothing."""
+    """Numbers are written in full, so that reading them back loses nothing.
+
+    Steps that lack a reading are left out.
+    """
     lines = [",".join(["episode", *_columns(task)])]
-    for some in torch.column_stack(transitions).split(1000):
+    for some in torch.column_stack(transitions.whole()).split(1000):
         for episode, *numbers, terminated in some.tolist():
             lines.append(",".join(map(repr, (int(episode), *numbers, int(terminated)))))
     write_atomically(path, "\n".join(lines) + "\n")

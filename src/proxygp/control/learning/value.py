@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -24,27 +25,30 @@ _WIDTH, _DEPTH, _CRITICS = 128, 2, 2
 _UPDATES_PER_ROW, _BATCH, _POLICY_EVERY = 2, 256, 2
 _IMAGINED_PER_UPDATE, _REAL_PER_UPDATE = 96, 11
 _RATE, _DECAY, _TARGET_RATE, _TEMPERATURE_RATE = 1.5e-3, 0.03, 0.08, 0.01
-_DISCOUNT = 0.99
-_OPTIMISM, _HUBER = 0.25, 10
+_SETTLING_ROWS = 3000  # the rates fall slowly from here on: quick at first, and steady later
+_DISCOUNT = 0.99  # for each step of the simulator
+_OPTIMISM = 0.35  # 0 takes the lower critic, which stalls; 0.5 their mean, which can run away
+_LARGEST_ERROR = 10  # Huber's, in the critics' units
 
 
 class Value:
-    """Soft actor-critic, but for its targets: the critics' mean, with no entropy in it.
+    """Soft actor-critic, but for its targets: they lie between the critics, with no entropy.
 
     Imagined steps are drawn afresh for each round, so they always follow the present policy.
     """
 
-    def __init__(self, model: Settings, task: Task, settings: AgentSettings) -> None:
+    def __init__(self, model: Settings, task: Task, settings: AgentSettings, size: int) -> None:
+        """`size` is that of the world's state."""
         self.task, self.head, self._seed = task, Head.of(task.actions), model.seed
-        self.discount = settings.discount or _DISCOUNT
+        self.discount = settings.discount or _DISCOUNT**task.repeat
         self.rows, self._unit = 0, 0.0  # the critics' unit of reward
         self.metrics: Metrics = {}
         angles, make = task.angles if settings.angle_features else [], stack_maker(model, "value")
-        size = task.observations.size + len(angles)
+        self._size, size = size, size + len(angles)
         self.policy = make(Shape(1, size, _WIDTH, _DEPTH, self.head.outputs, True))
         self._critics = make(Shape(_CRITICS, size + task.actions.size, _WIDTH, _DEPTH, 1, True))
         self._targets, self._device = self._critics.copy(), self.policy.weights.device
-        self.features = Features.of(task.observations.size, angles, self._device)
+        self.features = Features.of(self._size, angles, self._device)
         self._temperature = torch.tensor(0.005, device=self._device)
 
     def __call__(self, states: Tensor) -> Tensor:
@@ -58,9 +62,14 @@ class Value:
         centre = self.head.centre(self.policy(self.features(states)[None])[0])
         return self.task.actions.rows(centre + offsets)
 
-    def learned(self, seen: Transitions, objective: Objective, effort: int = 0) -> Self:
-        """It trains as for `effort` new rows, if that is more than there are."""
-        new, started = copy.copy(self), time.perf_counter()
+    def learned(
+        self, situations: Callable[[], Transitions], objective: Objective, effort: int = 0
+    ) -> Self:
+        """It trains as for `effort` new rows, if that is more than there are.
+
+        Rollouts then last over many rounds, since no real steps will show where the policy leads.
+        """
+        new, started, seen = copy.copy(self), time.perf_counter(), situations()
         new.metrics = {}
         new.policy, new._critics, new._targets = (stack.copy() for stack in self._stacks())
         fresh = seen.take(slice(self.rows, None))
@@ -68,14 +77,19 @@ class Value:
         for stack in new._stacks() if self.rows else ():
             stack.rescale_inputs(self.features.scaler, new.features.scaler)
         generator = stream(self._seed, "value batches", seen.size)
+        steps = None
         for updates in rounds(max(fresh.size, effort), _UPDATES_PER_ROW):
-            new._train(new._steps(seen, objective, updates, generator), updates, generator)
+            table, steps = new._steps(
+                situations(), objective, updates, generator, steps if effort else None
+            )
+            new._train(table, updates, generator)
         new.metrics["time/value_seconds"] = time.perf_counter() - started
         return new
 
     def state(self) -> dict[str, Any]:
         return {
             "rows": self.rows,
+            "size": self._size,
             "unit": self._unit,
             "temperature": self._temperature.cpu(),
             "features": list(self.features.spread),
@@ -96,9 +110,17 @@ class Value:
         return torch.randn(*shape, self.head.size, generator=generator).to(self._device)
 
     def _steps(
-        self, seen: Transitions, objective: Objective, updates: int, generator: torch.Generator
-    ) -> Tensor:
-        """A row for each step: its features, action, next features, gain and chance to go on."""
+        self,
+        seen: Transitions,
+        objective: Objective,
+        updates: int,
+        generator: torch.Generator,
+        earlier: Steps | None,
+    ) -> tuple[Tensor, Steps]:
+        """A row for each step: its features, action, next features, gain and chance to go on.
+
+        The imagined steps follow.
+        """
         world, actions = objective.world, self.task.actions
 
         def table(steps: Steps) -> Tensor:
@@ -113,9 +135,9 @@ class Value:
 
         real = seen.take(seen.sample((updates * _REAL_PER_UPDATE,), 0, generator))
         count = updates * _IMAGINED_PER_UPDATE // ROLLOUT
-        steps = world.as_planned(real), imagined(world, seen, policy, count, generator)
+        steps = world.as_planned(real), imagined(world, seen, policy, count, generator, earlier)
         rows = torch.cat([*map(table, steps)])
-        return rows[rows.sum(1).isfinite()]
+        return rows[rows.sum(1).isfinite()], steps[1]
 
     def _train(self, table: Tensor, updates: int, generator: torch.Generator) -> None:
         self._follow_scale(table[:, -2])
@@ -130,6 +152,7 @@ class Value:
         low, high = (float(bound) / (1 - self.discount) for bound in gains.aminmax())
         low, high = min(low, 0), max(high, 0)
         normal, policy, critics = self._normal(rows.shape, generator), self.policy, self._critics
+        pace = (1 + self.rows / _SETTLING_ROWS) ** -0.33
         for i in range(updates):
             improves = critics.steps % _POLICY_EVERY == 0
             y = (policy.forward if improves else policy)(after[i, None])[0]
@@ -137,7 +160,7 @@ class Value:
             each, advice = self.head.judged(y, normal[i], after[i], self._targets, temperature)
             if advice is not None:
                 policy.backward(advice.slopes[None])
-                policy.descend(_RATE, _DECAY)
+                policy.descend(pace * _RATE, _DECAY)
                 lack = (self.head.entropy - advice.entropy).clamp(-1, 1)
                 self._temperature = (self._temperature * (_TEMPERATURE_RATE * lack).exp()).clamp(
                     1e-7, 1
@@ -145,9 +168,9 @@ class Value:
                 entropy = advice.entropy
             later = torch.minimum(*each).lerp_(torch.maximum(*each), _OPTIMISM).clamp_(low, high)
             errors = critics.forward(x[i, None]) - torch.addcmul(gains[i], onward[i], later)
-            critics.backward(errors.clamp(-_HUBER, _HUBER))
-            critics.descend(_RATE, _DECAY)
-            self._targets.weights.lerp_(critics.weights, _TARGET_RATE)
+            critics.backward(errors.clamp(-_LARGEST_ERROR, _LARGEST_ERROR))
+            critics.descend(pace * _RATE, _DECAY)
+            self._targets.weights.lerp_(critics.weights, pace * _TARGET_RATE)
         self.metrics |= {
             "value/mean": float(later.mean()) * self._unit,
             "value/error": float(errors.square().mean().sqrt()) * self._unit,

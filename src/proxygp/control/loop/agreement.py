@@ -5,7 +5,8 @@ import warnings
 import torch
 
 from proxygp.control.data.experience import Transitions
-from proxygp.control.world.base import Dynamics, World
+from proxygp.control.knowledge import Knowledge
+from proxygp.control.world.base import World
 from proxygp.control.world.coordinates import state_changes
 
 
@@ -13,7 +14,7 @@ from proxygp.control.world.coordinates import state_changes
 def compare_with_environment(world: World, seen: Transitions, shaped_reward: bool) -> None:
     task = world.task
     # A held action's reward is summed over states that the agent never sees.
-    if task.reward is not None and not shaped_reward and task.repeat == 1:
+    if task.reward is not None and not (shaped_reward or task.wants_target) and task.repeat == 1:
         rewards = world.as_planned(seen).rewards
         assert rewards is not None
         gap = (rewards.cpu() - seen.rewards).abs().max()
@@ -30,7 +31,9 @@ def compare_with_environment(world: World, seen: Transitions, shaped_reward: boo
         task.dynamics is not None
         and (whole := seen.take(seen.terminated * (task.repeat - 1) == 0)).size
     ):
-        steps = world.step(whole.states.to(world.device), whole.actions.to(world.device))
+        steps = world.move(
+            whole.states.to(world.device), whole.actions.to(world.device), False, None
+        )
         gap = state_changes(whole.next_states, steps.next_states.cpu(), task.angles).abs().max()
         if not gap <= 1e-4 * whole.next_states.abs().max() + 1e-6:
             warnings.warn(
@@ -42,13 +45,20 @@ def compare_with_environment(world: World, seen: Transitions, shaped_reward: boo
 
 
 @torch.no_grad()
-def warn_of_tempting_endings(dynamics: Dynamics, seen: Transitions, first_new: int) -> None:
+def warn_of_tempting_endings(knowledge: Knowledge, seen: Transitions, first_new: int) -> None:
     """A user who marks a state as an ending usually wants it avoided."""
-    if (world := dynamics.world) is None or world.task.termination is None:
+    if (world := knowledge.world) is None or world.task.termination is None:
         return
-    new = world.as_planned(seen.take(slice(first_new, None)))
+    if (
+        not knowledge.recipe.knows_targets
+        or not (fresh := seen.take(slice(first_new, None)).whole()).size
+    ):
+        return
+    new = world.as_planned(world.situations(fresh, generator := torch.Generator()))
     if new.ending is not None and new.ending.any():
-        rewards = world.as_planned(seen.take(slice(-1000, None))).rewards
+        rewards = world.as_planned(
+            world.situations(seen.take(slice(-1000, None)).whole(), generator)
+        ).rewards
         assert rewards is not None
         if rewards.max() <= 0 and rewards.min() < 0:
             world.task.warn_once(

@@ -49,8 +49,8 @@ def make_env(settings: TaskSettings, **options: Any) -> Env:
     return env
 
 
-def start(env: Env, seed: int, number: int, purpose: str = "") -> Any:
-    """Put `env` at the start of an episode, and return the observation."""
+def start(env: Env, seed: int, number: int, purpose: str = "") -> tuple[Any, dict[str, Any]]:
+    """Put `env` at the start of an episode, and return the observation and the info."""
     # Some environments draw from the global generators instead of their own.
     shared_seed = stream_seed(seed, f"{purpose}global", number)
     for seed_global in (random.seed, np.random.seed, torch.manual_seed):
@@ -63,7 +63,7 @@ def start(env: Env, seed: int, number: int, purpose: str = "") -> Any:
         raise InputError(f"The environment's reset failed: {error}. {OLD_API}") from error
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise InputError(f"The environment's reset returned {result!r}. {OLD_API}")
-    return result[0]
+    return result
 
 
 @contextmanager

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from proxygp.control.actor import Actor
 from proxygp.control.data.intake import read_flag, read_reward
+from proxygp.control.data.watch import Event, counts
 from proxygp.control.knowledge import Knowledge
+from proxygp.control.learning.module import PolicyModule
 from proxygp.control.loop.environments import OLD_API, Env, own_global_generators, start
-from proxygp.control.task.task import Task
+from proxygp.control.recipe import Recipe
 from proxygp.errors import InputError, RunError
 from proxygp.runtime import stream
 
@@ -29,22 +29,24 @@ class Step(NamedTuple):
 
 
 def steps(
-    task: Task, env: Env, observation: Any, act: Callable[[Any], Any], name: str
+    recipe: Recipe, env: Env, first: tuple[Any, dict[str, Any]], act: Callable[..., Any], name: str
 ) -> Iterator[Step]:
-    """One episode from `observation` on. What the environment returns is checked at once."""
+    """One episode from what `reset` gave. What the environment returns is checked at once."""
+    (observation, info), task = first, recipe.task
     with blaming_env(0, name):
         task.observations.state(observation)
     for number in count(1):
         # Copied, since an environment may change its arrays in place.
-        before, action = deepcopy(observation), act(observation)
+        before = deepcopy(observation)
+        action = act(observation, target=info.get("target") if task.takes_target else None)
         try:
-            observation, reward, terminated, truncated, _ = env.step(deepcopy(action))
+            observation, reward, terminated, truncated, info = env.step(deepcopy(action))
         except ValueError as error:
             if "expected 5, got 4" not in str(error):
                 raise
             raise InputError(f"The environment's step returned four values. {OLD_API}") from None
         with blaming_env(number, name):
-            task.observations.state(observation)
+            task.observations.state(observation, recipe.has_gaps)
             reward, terminated = float(read_reward(reward)), read_flag(terminated)
         last = bool(terminated or truncated)
         yield Step(before, action, reward, observation, terminated, last)
@@ -53,25 +55,30 @@ def steps(
 
 
 def evaluate(
-    knowledge: Knowledge, env: Env, number: int, seed: int, policy: torch.nn.Module | None = None
+    knowledge: Knowledge, env: Env, number: int, seed: int, policy: PolicyModule | None = None
 ) -> dict[str, Any]:
     """Play one episode without learning or exploring, by planning or else by `policy`."""
-    task = knowledge.recipe.task
-    actor = Actor(task, stream(seed, "evaluation actions", number))
+    recipe, events = knowledge.recipe, list[Event]()
+    actor = Actor(recipe, stream(seed, "evaluation actions", number), number, events)
 
-    def decide(observation: Any, actor: Actor) -> Tensor:
-        state = task.observations.state(observation)
+    def decide(actor: Actor) -> Tensor:
         if policy is None:
-            return actor.planned(state, knowledge, explore=False)
-        return torch.as_tensor(policy(state[None])).flatten()
+            return actor.planned(knowledge, explore=False)
+        state = actor.history.observations[-1] if policy.follower else actor.watch.last_readings
+        assert state is not None
+        return Tensor.flatten(policy(state[None], recipe.task.target(actor.target)))
 
-    def act(observation: Any) -> Any:
-        return actor.act(partial(decide, observation))
+    def act(observation: Any, target: Any) -> Any:
+        return actor.act(observation, target, decide)
 
+    if policy is not None:
+        policy.reset()
     with own_global_generators():
         first = start(env, seed, number, "evaluation ")
-        played = list(steps(task, env, first, act, f"evaluation episode {number}"))
-    return {"episode": number, "steps": len(played), "reward": sum(s.reward for s in played)}
+        played = list(steps(recipe, env, first, act, f"evaluation episode {number}"))
+    actor.watch.after_step(played[-1].observation, played[-1].next_observation)
+    row = {"episode": number, "steps": len(played), "reward": sum(s.reward for s in played)}
+    return row | {name: total for name, total in counts(events).items() if name in recipe.counted}
 
 
 @contextmanager

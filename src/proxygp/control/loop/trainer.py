@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tqdm import tqdm
 
 from proxygp import checks
+from proxygp.control.data.watch import counts
 from proxygp.control.knowledge import Knowledge
 from proxygp.control.loop.agreement import compare_with_environment
 from proxygp.control.loop.environments import Env, make_env, own_global_generators, start
@@ -105,7 +106,7 @@ class Trainer:
         timesteps, total, due = self.timesteps, 0.0, {}
         agent.reset()
         first = start(self.env, agent.seed, agent.episode)
-        for step in steps(agent.task, self.env, first, agent.act, f"episode {agent.episode}"):
+        for step in steps(agent.recipe, self.env, first, agent.act, f"episode {agent.episode}"):
             agent.observe(*step[:-1])
             timesteps, total = timesteps + 1, total + step.reward
             stepped(timesteps)
@@ -162,13 +163,15 @@ class Trainer:
 
     def _check_functions(self) -> None:
         agent, seen = self.agent, self.agent.experience.all()
-        if (played := seen.take(seen.episodes > 0)).size:
+        # A plant's rewards are paid on its true state, which noisy readings must disagree with.
+        if not agent.recipe.history and (played := seen.take(seen.episodes > 0).whole()).size:
             world = agent.dynamics.world or KnownWorld(agent.task, agent.dynamics.device)
             compare_with_environment(world, played, self.task.shaped_reward)
 
     def _record(self, timesteps: int, reward: float) -> None:
         measured = self.agent.tally.summary()
-        policy = "planner" if "plan_seconds" in measured else "random"
+        policy = "fallback" if self.agent.task.fallback else "random"
+        policy = "planner" if "plan_seconds" in measured else policy
         record = Record(self.agent.episode, timesteps, policy, reward)
         for name in ("tune_seconds", "fit_seconds", "plan_seconds"):
             setattr(record, name, measured.pop(name, 0.0))
@@ -179,7 +182,11 @@ class Trainer:
             record.information_gain = measured.pop("information")
         self.records.append(record)
         self.priors.append(self.prior)
-        self.diagnostics.append(measured)
+        self.diagnostics.append(measured | self.counts(record.episode))
+
+    def counts(self, episode: int) -> dict[str, int]:
+        own = counts(event for event in self.agent.events if event.episode == episode)
+        return {name: own[name] for name in self.agent.recipe.counted}
 
 
 def train(
@@ -204,5 +211,8 @@ def train(
     )
     with own_global_generators():
         for record in trainer.run(progress):
-            if callback is not None and callback(asdict(record)) is False:
+            if (
+                callback is not None
+                and callback(asdict(record) | trainer.counts(record.episode)) is False
+            ):
                 break

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from proxygp.control.objective.limits import Guard
 from proxygp.control.objective.terms import Term
 from proxygp.control.world.base import Steps, World
 
@@ -20,6 +21,7 @@ class Objective:
     curious: bool = False  # whether a term reads the doubt
     discount: float = 1.0
     caution: float = 0.0  # deviations between the paths' values that are taken off their mean
+    guard: Guard | None = None
 
     def starting_at(self, state: Tensor, explore: bool) -> Callable[[Tensor], Tensor]:
         """Scores actions `[horizon, columns, plans]`. They and the scores are on the CPU."""
@@ -53,4 +55,4 @@ class Objective:
                 "No plan had a finite return, so an arbitrary one was taken. Check env.reward "
                 "for NaN, or shorten planner.horizon."
             )
-        return totals
+        return totals if self.guard is None else self.guard(totals, steps)

@@ -18,6 +18,9 @@ class Actions(ABC):
     layout: dict[str, Any]  # plain data, from which `from_layout` builds the same again
     size: int  # of a plan's step, and among the model's inputs
     columns: int  # of a row
+    rest: Tensor  # the row that is taken to have come before an episode
+    reach: Tensor  # half the range of each of the model's inputs
+    shape: tuple[int, ...] = ()
 
     @staticmethod
     def of(space: spaces.Space[Any]) -> "Actions":
@@ -42,6 +45,10 @@ class Actions(ABC):
     @abstractmethod
     def random(self, generator: torch.Generator) -> Tensor:
         """A uniformly drawn row."""
+
+    @abstractmethod
+    def dithered(self, row: Tensor, shares: Tensor, generator: torch.Generator) -> Tensor:
+        """Moved by `shares` of the range, or as often replaced by a random choice."""
 
     @abstractmethod
     def decode(self, plans: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,6 +92,8 @@ class Bounded(Actions):
         self._half = ((self._high - self._low) / 2).float()[:, None]
         self._middle = ((self._high + self._low) / 2).float()[:, None]
         self._box = {torch.device("cpu"): (self._middle[:, 0], self._half[:, 0].clamp_min(1e-30))}
+        self.rest, self.reach = (0 * self._low).clamp(self._low, self._high), self._half[:, 0]
+        self.shape = self._bounds[0].shape
 
     def __str__(self) -> str:
         return f"from {self._bounds[0]} to {self._bounds[1]}"
@@ -92,6 +101,9 @@ class Bounded(Actions):
     def random(self, generator: torch.Generator) -> Tensor:
         unit = 2 * torch.rand(self.size, 1, generator=generator) - 1
         return (unit * self._half + self._middle)[:, 0]
+
+    def dithered(self, row: Tensor, shares: Tensor, generator: torch.Generator) -> Tensor:
+        return self.rows(self.points(row) + 2 * shares)
 
     def decode(self, plans: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
         return plans * self._half + self._middle, carry
@@ -134,12 +146,17 @@ class Choices(Actions):
     def __init__(self, count: int, start: int, dtype: str = "int64") -> None:
         self.layout = {"count": count, "start": start, "dtype": dtype}
         self.size, self._start = count, start
+        self.rest, self.reach = torch.tensor([start]).double(), torch.full((count,), 0.5)
 
     def __str__(self) -> str:
         return f"the whole numbers from {self._start} to {self._start + self.size - 1}"
 
     def random(self, generator: torch.Generator) -> Tensor:
         return torch.randint(self.size, (1,), generator=generator).float() + self._start
+
+    def dithered(self, row: Tensor, shares: Tensor, generator: torch.Generator) -> Tensor:
+        swaps = torch.rand((), generator=generator) < shares.abs().max()
+        return self.random(generator) if swaps else row
 
     def decode(self, plans: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
         shares = (plans - plans.mean(1, keepdim=True) + 1 / self.size).clamp_min(0)

@@ -1,6 +1,7 @@
 """Users' batched functions: finding them by name, and trying them before any episode."""
 
 import importlib
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,13 @@ def imported(key: str, name: str) -> Callable[..., Any]:
     if not callable(function):
         raise InputError(f"{key}={name} is not a function.")
     return function
+
+
+def target_parameter(function: Function | None) -> inspect.Parameter | None:
+    try:
+        return inspect.signature(function).parameters.get("target") if function else None
+    except ValueError:  # built in
+        return None
 
 
 def try_function(

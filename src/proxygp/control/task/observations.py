@@ -32,23 +32,28 @@ class Observations:
     def of(cls, space: spaces.Space[Any]) -> "Observations":
         return cls(_layout(space))
 
-    def states(self, observation: Any) -> Tensor:
+    def states(self, observation: Any, missing: bool = False) -> Tensor:
         """`[size]` for one observation, and `[batch, size]` for a vector environment's."""
         parts = _flattened(self.layout, observation, "observation")
         if len({part.shape[:-1] for part in parts}) > 1:
             raise InputError("The parts of the observation come in batches of unequal sizes.")
         states = torch.from_numpy(np.concatenate(parts, -1))
-        if not states.isfinite().all():
-            raise InputError(f"The observation is NaN or infinite: {observation}.")
+        if (states.isinf() if missing else ~states.isfinite()).any():
+            advice = " max_missing lets the model bridge dropped readings." * (not missing)
+            raise InputError(f"The observation is NaN or infinite: {observation}.{advice}")
         return states
 
-    def state(self, observation: Any) -> Tensor:
-        state = self.states(observation)
+    def state(self, observation: Any, missing: bool = False) -> Tensor:
+        state = self.states(observation, missing)
         if state.dim() > 1:
             raise InputError(
                 f"The observation has the shape of a batch of {len(state)}. Give one at a time."
             )
         return state
+
+    def shaped(self, state: Tensor) -> Any:
+        """The observation that `state` was flattened from."""
+        return _shaped(self.layout, state.numpy().copy())
 
 
 def _layout(space: spaces.Space[Any]) -> Layout:
@@ -75,6 +80,18 @@ def _size(layout: Layout) -> int:
     if "parts" in layout:
         return sum(_size(part) for _, part in layout["parts"])
     return sum(layout["counts"]) if "counts" in layout else math.prod(layout["shape"])
+
+
+def _shaped(layout: Layout, flat: NDArray[np.float64]) -> Any:
+    if "parts" in layout:
+        ends = np.cumsum([_size(part) for _, part in layout["parts"]])
+        pairs = zip(layout["parts"], np.split(flat, ends), strict=False)
+        parts = {key: _shaped(part, own) for (key, part), own in pairs}
+        return tuple(parts.values()) if 0 in parts else parts
+    if "counts" in layout:
+        hot = np.split(flat, np.cumsum(layout["counts"])[:-1])
+        flat = np.add([own.argmax() for own in hot], layout["starts"])
+    return flat.reshape(layout["shape"])[()]
 
 
 def _flattened(layout: Layout, value: Any, name: str) -> list[NDArray[np.float64]]:

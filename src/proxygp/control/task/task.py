@@ -2,27 +2,33 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
 import torch
 from torch import Tensor
 
 from proxygp import checks
 from proxygp.control.settings import LEARNED
 from proxygp.control.task.actions import Actions
-from proxygp.control.task.functions import Function, imported, try_function
+from proxygp.control.task.functions import Function, imported, target_parameter, try_function
 from proxygp.control.task.observations import Observations
-from proxygp.errors import InputError
+from proxygp.errors import InputError, about
 
 Given = Function | str | None
 """A function, its name as `module.function`, "learned", or nothing."""
 
 _OWN, _BUILT_IN = "own", "proxygp.control."
+_NO_TARGET = (
+    "The {} takes a target, and none was given. Pass target= with the observation, or have the "
+    'environment give info["target"].'
+)
 
 
 class Task:
-    """`reward`, `termination` and `dynamics` are None where no function is given."""
+    """`reward`, `termination`, `dynamics` and `fallback` are None where no function is given."""
 
     def __init__(
         self,
@@ -33,6 +39,7 @@ class Task:
         termination: Given = None,
         dynamics: Given = None,
         repeat: int = 1,
+        fallback: Given = None,
     ) -> None:
         checks.whole_number("env.action_repeat", repeat)
         for angle in angles:
@@ -44,6 +51,10 @@ class Task:
         self.reward = _function("reward", reward)
         self.termination = _function("termination", termination)
         self.dynamics = _function("dynamics", dynamics)
+        self.fallback = _function("fallback", fallback)
+        asked = target_parameter(self.reward)
+        self.wants_target = asked is not None and asked.default is asked.empty
+        self._fallback_target = target_parameter(self.fallback)
         self.learns_termination = termination == LEARNED or not (self.reward or self.termination)
         self.takes_float64 = True
         self._warned: set[str] = set()
@@ -55,11 +66,39 @@ class Task:
         observations = Observations.of(env.observation_space)
         return cls(observations, Actions.of(env.action_space), angles, **given)
 
-    def try_functions(self, state: Tensor, device: torch.device) -> None:
-        """Call each function on a batch laid out like the planner's, in both precisions."""
-        self._try(state.float().to(device))
+    @property
+    def takes_target(self) -> bool:
+        return self.wants_target or self._fallback_target is not None
+
+    def target(self, given: Any) -> Tensor | None:
+        """As the reward takes it; None where that wants none."""
+        if not self.wants_target:
+            return None
+        if given is None:
+            raise InputError(_NO_TARGET.format("reward"))
         try:
-            self._try(state.to(device))
+            target = torch.from_numpy(np.array(given, dtype=np.float64)).flatten()
+        except (TypeError, ValueError):
+            target = torch.empty(0)
+        if not len(target) or not target.isfinite().all():
+            raise InputError(f"The target must be one or more finite numbers, not {given!r}.")
+        return target
+
+    def fallback_action(self, observation: Any, target: Any) -> Tensor:
+        assert self.fallback is not None
+        asked = self._fallback_target
+        if asked is not None and asked.default is asked.empty and target is None:
+            raise InputError(_NO_TARGET.format("fallback"))
+        aim = {} if asked is None or target is None else {"target": target}
+        action = self.fallback(observation, **aim)
+        with about("fallback"):
+            return self.actions.row(action)
+
+    def try_functions(self, state: Tensor, device: torch.device, target: Tensor | None) -> None:
+        """Call each function on a batch laid out like the planner's, in both precisions."""
+        self._try(state.float().to(device), target)
+        try:
+            self._try(state.to(device), target)
         except InputError:
             self.takes_float64 = False
 
@@ -70,7 +109,8 @@ class Task:
 
     def state(self) -> dict[str, Any]:
         functions = {
-            key: _name(getattr(self, key)) for key in ("reward", "termination", "dynamics")
+            key: _name(getattr(self, key))
+            for key in ("reward", "termination", "dynamics", "fallback")
         }
         return {
             "observations": self.observations.layout,
@@ -90,14 +130,17 @@ class Task:
         actions = Actions.from_layout(state["actions"])
         return cls(observations, actions, state["angles"], repeat=state["repeat"], **given)
 
-    def _try(self, point: Tensor) -> None:
+    def _try(self, point: Tensor, target: Tensor | None) -> None:
         # Sizes unlike the state's and the action's, so that a wrong axis cannot pass by chance.
         size = max(len(point), self.actions.columns)
         batch = [size + 1, size + 2]
         row = self.actions.random(torch.Generator().manual_seed(0)).to(point)
         state, action = (p[:, None].repeat(batch[0], 1, batch[1]).mT for p in (point, row))
+        reward = self.reward
+        if reward is not None and self.wants_target:
+            reward = None if target is None else partial(reward, target=target.to(point))
         for key, function, arguments, shape in (
-            ("env.reward", self.reward, (state, action, state), batch),
+            ("env.reward", reward, (state, action, state), batch),
             ("env.termination", self.termination, (state,), batch),
             ("env.dynamics", self.dynamics, (state, action), [*state.shape]),
         ):
@@ -108,7 +151,7 @@ class Task:
 def _function(key: str, given: Given) -> Function | None:
     if given is None or given == LEARNED:
         return None
-    return given if callable(given) else imported(f"env.{key}", given)
+    return given if callable(given) else imported("env." * (key != "fallback") + key, given)
 
 
 def _name(function: Function | None) -> str | None:
@@ -122,6 +165,6 @@ def _built_in(key: str, name: str) -> Function:
     if name.startswith(_BUILT_IN) and _name(function := imported(key, name)) == name:
         return function
     raise InputError(
-        f"This agent planned with your own {key} function, and a file holds no code. Pass it "
+        f"This agent was given your own {key} function, and a file holds no code. Pass it "
         f"again: Agent.load(path, {key}=...)."
     )

@@ -15,7 +15,7 @@ from proxygp.control.world.base import Metrics, Steps, World
 class KnownWorld(World):
     """It is its own learner, with nothing to learn."""
 
-    prior_report = None
+    prior_report, basis = None, 0
 
     def __init__(self, task: Task, device: torch.device, rows: int = 0) -> None:
         super().__init__(task, Spread.empty(task.observations.size), device)
@@ -35,7 +35,9 @@ class KnownWorld(World):
     def restore(self, state: dict[str, Any], seen: Transitions) -> None:
         self.rows = state["rows"]
 
-    def open_loop(self, start: Tensor, curious: bool) -> Callable[[Tensor], Steps]:
+    def follow(
+        self, start: Tensor, curious: bool, drift: Tensor | None = None
+    ) -> Callable[[Tensor], Steps]:
         first = start.to(self.device, self.precision(start))
 
         def follow(actions: Tensor) -> Steps:
@@ -44,11 +46,13 @@ class KnownWorld(World):
             states[0] = first
             for t, action in enumerate(actions.to(first)):
                 states[t + 1] = self._after(states[t], action)
-            return self._judged(Steps(states[:-1], actions, states[1:]), start)
+                if drift is not None:
+                    states[t + 1] += drift.to(first)
+            return Steps(states[:-1], actions, states[1:])
 
         return follow
 
-    def _move(
+    def move(
         self, states: Tensor, actions: Tensor, curious: bool, noise: torch.Generator | None
     ) -> Steps:
         dtype = self.precision(states[0])

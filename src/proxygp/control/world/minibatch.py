@@ -40,6 +40,8 @@ class NetworkDynamics:
     It sizes the input's first weights and their steps, and so, under weight decay, their prior.
     """
 
+    basis = 0
+
     def __init__(self, model: Settings, task: Task, settings: AgentSettings) -> None:
         self.task, self.settings, self._model = task, settings, model
         self.rows = 0
@@ -173,7 +175,7 @@ class NetworkDynamics:
         for step in range(len(rows)):
             rate = _RATE * min(1, 2.1 - 2 * step / len(rows), (1 + self._motion.steps) / _WARM_UP)
             heads = self._motion.forward(x[step])
-            _to_gaussian_slopes(*world.heads(heads), y[step])
+            _to_gaussian_slopes(world.heads(heads), y[step])
             self._motion.backward(heads)
             self._motion.descend(rate, _DECAY)
             outcomes = self._outcomes.forward(whole[step, None]).clone()
@@ -182,11 +184,12 @@ class NetworkDynamics:
             self._outcomes.descend(rate / 2, _DECAY)
 
 
-def _to_gaussian_slopes(mean: Tensor, log_noise: Tensor, y: Tensor) -> None:
+def _to_gaussian_slopes(heads: Tensor, y: Tensor) -> None:
     """In place. The loss is the negative log likelihood times the deviation, held fixed.
 
     Without that factor, rows that fit badly would be given up as noise (Seitzer et al., 2022).
     """
+    mean, log_noise = heads
     bounded = log_noise.clamp(*LOG_NOISE)
     noise, beyond = bounded.exp(), log_noise - bounded
     errors = mean.sub_(y.view(mean.shape)).div_(noise).clamp_(-4, 4)

@@ -17,7 +17,7 @@ from proxygp.control.world.rewards import plausible, price_of_information
 LOG_NOISE = -5.0, 1.0  # the bounds of a predicted log deviation
 # A predicted deviation is mostly the networks' own error. Drawn in full, it shakes a body so hard
 # that the policy never learns a fine gait; a part of it keeps the policy from relying on details.
-_DRAWN_NOISE = 0.4
+_DRAWN_NOISE = 0.3
 _STILL = 1e-9  # the scale of what has never moved
 
 
@@ -42,7 +42,7 @@ class NetworkWorld(World):
     ) -> None:
         super().__init__(task, seen.states, motion.weights.device)
         self.paths, self.compiled = paths, type(motion) is not Stack
-        self.features, self.motion, self.outcomes = features, motion, outcomes
+        self.features, self.motion, self._judge = features, motion, outcomes
         self.change_scaler = seen.changes.scaler(_STILL)
         self.reward_scalers = seen.running.scaler(_STILL), seen.final.scaler(_STILL)
         self.information_price = price_of_information(seen.running)
@@ -77,7 +77,7 @@ class NetworkWorld(World):
         """A view of `motion`'s outputs as `[2, members, rows, networks of each, their entries]`."""
         return y.view(self.paths, -1, y.shape[1], y.shape[2] // 2, 2).permute(4, 0, 2, 1, 3)
 
-    def _move(
+    def move(
         self, states: Tensor, actions: Tensor, curious: bool, noise: torch.Generator | None
     ) -> Steps:
         x, count = self.inputs(states, actions), len(states)
@@ -96,11 +96,11 @@ class NetworkWorld(World):
         after = torch.addcmul(self._change[0], change, self._change[1]).add_(states)
         return Steps(states, actions, after.clamp_(self._low, self._high), None, None, doubt)
 
-    def _outcomes(self, steps: Steps) -> Steps:
+    def outcomes(self, steps: Steps) -> Steps:
         if self.task.reward is not None and not self._ends:
             return steps
         x = self.whole_steps(steps.states, steps.actions, steps.next_states)
-        y = self.outcomes(x.view(1, -1, x.shape[-1])).view(*x.shape[:-1], 3).double()
+        y = self._judge(x.view(1, -1, x.shape[-1])).view(*x.shape[:-1], 3).double()
         running, final = torch.addcmul(self._reward[0], y[..., :2], self._reward[1]).unbind(-1)
         if self._ends:
             steps = steps._replace(ending=y[..., 2].sigmoid())

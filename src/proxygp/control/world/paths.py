@@ -35,17 +35,18 @@ class PathWorld(World):
             prizes = (seen.rewards - running)[ended]
             self._prizes = Prizes(seen.next_states[ended], prizes, self.device)
 
-    def open_loop(self, start: Tensor, curious: bool) -> Callable[[Tensor], Steps]:
-        rollout = self._rollouts.starting_at(start, self.far(start), curious)
+    def follow(
+        self, start: Tensor, curious: bool, drift: Tensor | None = None
+    ) -> Callable[[Tensor], Steps]:
+        rollout = self._rollouts.starting_at(start, self.far(start), curious, drift)
 
         def follow(actions: Tensor) -> Steps:
             states, rewards, doubt = rollout(self.task.actions.features(actions.mT))
-            steps = Steps(states[:-1].mT, actions, states[1:].mT, rewards, None, doubt)
-            return self._judged(steps, start)
+            return Steps(states[:-1].mT, actions, states[1:].mT, rewards, None, doubt)
 
         return follow
 
-    def _move(
+    def move(
         self, states: Tensor, actions: Tensor, curious: bool, noise: torch.Generator | None
     ) -> Steps:
         rollout = self._rollouts.starting_at(states, self.far(states[0]), curious)
@@ -53,7 +54,7 @@ class PathWorld(World):
         rewards, doubt = (None if part is None else part[0] for part in others)
         return Steps(states, actions, path[1].mT.to(states), rewards, None, doubt)
 
-    def _outcomes(self, steps: Steps) -> Steps:
+    def outcomes(self, steps: Steps) -> Steps:
         ending, rewards = steps.ending, steps.rewards
         if self._endings is not None:
             ending = self._endings.probability(steps.next_states)

@@ -36,6 +36,7 @@ _MAX_SPREAD = 4.0  # paths that stray further from the model mislead more than t
 class PosteriorDynamics:
     """Regresses the change of state, and the reward if it is not given, on the state and action."""
 
+    basis = 0
     model: Model
     _seen: Transitions
 
@@ -109,7 +110,8 @@ class PosteriorDynamics:
         )
 
     def restore(self, state: dict[str, Any], seen: Transitions) -> None:
-        self.model = Model.from_state(state["model"], self.model.settings.device)
+        settings = self.model.settings
+        self.model = Model.from_state(state["model"], settings.device, settings.module)
         self._adopt(circles_named(self.model.inputs, self.task.observations.size))
         if state["errors"] is not None:
             self.calibration.errors = state["errors"]

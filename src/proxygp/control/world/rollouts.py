@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from proxygp.control.world.coordinates import Coordinates, model_inputs
+from proxygp.control.world.coordinates import Coordinates, model_inputs, state_changes
 from proxygp.model.scaling import Scaler
 from proxygp.native.compiler import load_library
 from proxygp.native.function import address, fields, floats
@@ -66,10 +66,13 @@ class PathRollouts:
     def compiled(self) -> bool:
         return self._library is not None
 
-    def starting_at(self, states: Tensor, far: Tensor, curious: bool) -> Rollout:
+    def starting_at(
+        self, states: Tensor, far: Tensor, curious: bool, drift: Tensor | None = None
+    ) -> Rollout:
         """From one state on the CPU, or from `[trajectories, state]` on the device.
 
         Entries that are `far` from zero move about an origin of their own, in float64.
+        `drift` is added to the state at each step.
         """
         starts, far = self._coordinates.of(torch.atleast_2d(states)), self._coordinates.pick(far)
         state = starts[0].cpu()
@@ -82,6 +85,13 @@ class PathRollouts:
         origin, start, x_mean = together.split([len(state), len(state), len(x_mean)])
         first = start[:, None].float() if states.dim() == 1 else (starts - origin).mT.float()
         start, x_mean = start.float(), x_mean.float()
+        constants = [x_mean, *self._constants]
+        if drift is not None:
+            moved = state_changes(
+                starts, self._coordinates.of(states + drift), self._coordinates.angles
+            )
+            constants[2] = constants[2].clone()
+            constants[2][: len(state)] += moved[0].to(x_mean)
         follow = self._follow_compiled if self.compiled else self._follow_plainly
 
         def rollout(actions: Tensor) -> Forecast:
@@ -91,15 +101,15 @@ class PathRollouts:
             rewards, doubt = start.new_empty(2, horizon, trajectories)
             learned = len(self._constants[-1]) > len(start)
             forecast = Forecast(states, rewards if learned else None, doubt if curious else None)
-            follow(floats(actions), x_mean, forecast)
+            follow(floats(actions), constants, forecast)
             points = states + origin[:, None] if shifts else states
             return forecast._replace(states=self._coordinates.states(points))
 
         return rollout
 
-    def _follow_compiled(self, actions: Tensor, x_mean: Tensor, out: Forecast) -> None:
+    def _follow_compiled(self, actions: Tensor, constants: list[Tensor], out: Forecast) -> None:
         assert self._library is not None
-        arrays = x_mean, *self._constants, actions, self._indices, *out
+        arrays = *constants, actions, self._indices, *out
         horizon, controls, trajectories = actions.shape
         job = _Job(
             *(pointer for own in self._functions for pointer in (own.function, own.context)),
@@ -109,11 +119,11 @@ class PathRollouts:
         )
         self._library.rollout(ctypes.byref(job))
 
-    def _follow_plainly(self, actions: Tensor, x_mean: Tensor, out: Forecast) -> None:
-        x_scale, y_mean, y_scale, stretch, precision = (part[:, None] for part in self._constants)
+    def _follow_plainly(self, actions: Tensor, constants: list[Tensor], out: Forecast) -> None:
+        x_mean, x_scale, y_mean, y_scale, stretch, precision = (part[:, None] for part in constants)
         count, (_, size, trajectories) = self.paths.count, out.states.shape
         for t, action in enumerate(actions):
-            x = (model_inputs(out.states[t], action, self._indices) - x_mean[:, None]) / x_scale
+            x = (model_inputs(out.states[t], action, self._indices) - x_mean) / x_scale
             runs = functional.pad(x, (0, -trajectories % count)).unflatten(1, (count, -1))
             runs = runs.transpose(0, 1)
             y = self.paths(runs).flatten(1)[:, :trajectories]

@@ -1,0 +1,88 @@
+"""`proxygp identify`: a model of a plant, from a log."""
+
+import math
+import warnings
+from statistics import fmean
+
+from proxygp import checks
+from proxygp.cli.job import Job
+from proxygp.cli.schemas.tables import IdentifyConfig
+from proxygp.cli.sheets import open_sheet
+from proxygp.errors import InputError
+from proxygp.plants.arrays import read_logs
+from proxygp.plants.plant import Plant
+from proxygp.plants.sheets import Run, read_runs, split_last
+from proxygp.reporting.simulations import draw_simulations, scores, simulated
+from proxygp.reporting.style import save_figure
+from proxygp.storage import write_json
+from proxygp.tables import render_csv
+
+
+def run(config: IdentifyConfig, job: Job) -> float:
+    """The score is the held-out RMSE, averaged over the outputs."""
+    plant, columns = Plant(config.seed, config.prior), (config.inputs, config.outputs, config.time)
+    checks.positive("test_fraction", config.test_fraction, below=1)
+    checks.whole_number("given", config.given)
+    job.refuse_used_directory()
+    sheet = open_sheet(config.data, config.read, job)
+    runs, period = read_runs(sheet, *columns)
+    if config.test is None:
+        train, test = split_last(runs, config.test_fraction)
+    else:
+        sheet, names = open_sheet(config.test, config.read, job), [list(f) for f in runs[0]]
+        train, (test, other) = runs, read_runs(sheet, names[0], names[1], config.time)
+        if period and other and not math.isclose(period, other, rel_tol=0.05):
+            raise InputError(f"data has a period of {period:g}, and test {other:g}. Resample one.")
+    read_logs(*_frames(train or runs))
+    given, test = _usable(test, config.given)
+
+    with job.recording(job.describe(config)) as record:
+        print(f"Fitting on {_rows(train):,} rows, to simulate {_rows(test):,} others.", flush=True)
+        with warnings.catch_warnings(action="ignore"):  # they are printed as notes
+            simulations = simulated(plant.fit(*_frames(train)), test, given)
+            results = scores(simulations, test)
+            _say(results, plant)
+            if config.test is None:
+                print(f"Fitting on all {_rows(runs):,} rows.", flush=True)
+                plant.fit(*_frames(runs))
+        sheet.say(*plant.notes_)
+        plant.save(job.directory / "plant.pt")
+        added = {"_".join(key): simulations[key].to_numpy() for key in sorted(simulations)}
+        record.write("simulation.csv", render_csv(sheet.table, added, list(simulations.index)))
+        summary = {"rows": _rows(runs), "held_out_rows": _rows(test), "given_rows": given}
+        summary |= {"period": period, "linear_wins": plant.linear_wins_, "notes": plant.notes_}
+        write_json(job.directory / "metrics.json", summary | {"outputs": results})
+        save_figure(draw_simulations(simulations, test), job.directory / "simulation.png")
+    print(f"Results are in {job.directory}")
+    return fmean(own["plant"]["rmse"] for own in results.values())
+
+
+def _usable(test: list[Run], given: int) -> tuple[int, list[Run]]:
+    """A short test is given fewer rows. A run needs a whole reading among them, and one after."""
+    given = max(1, min(given, max((len(run.inputs) for run in test), default=0) // 3))
+    read = [run.outputs.notna().all(axis=1) for run in test]
+    kept = [r for r, own in zip(test, read, strict=True) if own[:given].any() and own[given:].any()]
+    if not kept:
+        raise InputError("The held-out rows have too few readings to score. Hold out more.")
+    return given, kept
+
+
+def _say(results: dict[str, dict[str, dict[str, float]]], plant: Plant) -> None:
+    for name, own in results.items():
+        ours, linear = own["plant"], own["linear"]
+        print(
+            f"{name}: RMSE {ours['rmse']:.3g}, and the 95% band covers {ours['coverage']:.0%}. "
+            f"A linear model has {linear['rmse']:.3g}."
+            + " The linear model wins here."
+            * (linear["rmse"] < ours["rmse"])
+        )
+    if plant.linear_wins_:
+        print("The linear model wins within the training rows, so the plant simulates with it.")
+
+
+def _frames(runs: list[Run]) -> tuple[list[object], list[object]]:
+    return [run.inputs for run in runs], [run.outputs for run in runs]
+
+
+def _rows(runs: list[Run]) -> int:
+    return sum(len(run.inputs) for run in runs)

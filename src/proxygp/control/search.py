@@ -1,0 +1,98 @@
+"""One episode's search for actions."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from proxygp.control.knowledge import Knowledge
+from proxygp.control.learning.value import Value
+from proxygp.control.objective.limits import Guard
+from proxygp.control.objective.objective import Objective
+from proxygp.control.planners import Planner, Policy, Returns
+from proxygp.control.task.actions import Actions
+from proxygp.control.world.base import World
+from proxygp.errors import InputError
+
+_DITHER = 0.15  # in the planners' box
+
+
+class Search:
+    """It holds the plan in progress."""
+
+    def __init__(self, actions: Actions, generator: torch.Generator) -> None:
+        self._actions, self._generator = actions, generator
+        self._searches: dict[int, Policy] = {}
+        self._carry = torch.zeros(actions.size, 1)
+
+    def __call__(
+        self, knowledge: Knowledge, world: World, state: Tensor, explore: bool
+    ) -> tuple[Tensor, bool]:
+        """The next action, and whether any plan kept within the limits."""
+        objective, value, limits = knowledge.objective, knowledge.value, knowledge.limits
+        assert objective is not None
+        guard = limits and Guard(limits, world.paths)
+        objective = replace(objective, world=world, guard=guard)
+        planner = knowledge.recipe.search(guided=value is not None)
+        if value is None:
+            action = self._open_loop(planner, state, objective, explore)
+        else:
+            dither = _DITHER * min(1, knowledge.recipe.settings.explore) * explore
+            action = self._guided(planner, state, objective, value, dither)
+        return action, guard is None or guard.found_safe
+
+    def _open_loop(
+        self, planner: Planner, state: Tensor, objective: Objective, explore: bool
+    ) -> Tensor:
+        values, decode = objective.starting_at(state, explore), self._actions.decode
+        step = self._searched(planner, lambda plans: values(decode(plans, self._carry)[0]))
+        rows, self._carry = decode(step[None, :, None], self._carry)
+        return rows[0, :, 0]
+
+    def _guided(
+        self, planner: Planner, state: Tensor, objective: Objective, value: Value, dither: float
+    ) -> Tensor:
+        """Plans are offsets from the policy, which reacts at each step and so steadies them."""
+        world = objective.world
+
+        @torch.inference_mode()
+        def returns(plans: Tensor) -> Tensor:
+            offsets = objective.for_each_path(plans)
+
+            def controller(t: int, states: Tensor) -> Tensor:
+                return value.actions(states if t else states[:1], offsets[t])
+
+            shape = len(offsets), offsets.shape[1]
+            return objective.values(world.closed_loop(state, controller, shape, False))
+
+        offset = self._searched(planner, returns)
+        if dither:
+            offset = offset + dither * torch.randn(len(offset), generator=self._generator)
+        return value.actions(state.to(world.device)[None], offset.to(world.device))[0].cpu()
+
+    def _searched(self, planner: Planner, returns: Returns) -> Tensor:
+        size = self._actions.size
+        if id(planner) not in self._searches:
+            self._searches[id(planner)] = planner.policy(size, self._generator)
+
+        def checked(plans: Tensor) -> Tensor:
+            if plans.dim() != 3 or plans.shape[1] != size:
+                raise InputError(
+                    f"A planner must score plans of shape [horizon, {size}, trajectories], not "
+                    f"{list(plans.shape)}."
+                )
+            return returns(plans.float())
+
+        chosen = self._searches[id(planner)](checked)
+        step = torch.as_tensor(chosen).float()
+        if step.shape != (size,) or not step.isfinite().all():
+            raise InputError(
+                f"A planner's policy must return {size} numbers in [−1, 1], as a tensor of shape "
+                f"[{size}], and returned {chosen!r}."
+            )
+        return step
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A search in progress is a closure, which cannot be copied. The copy starts its own."""
+        return vars(self) | {"_searches": {}}
