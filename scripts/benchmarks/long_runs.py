@@ -79,7 +79,7 @@ def measure(key: dict[str, Any]) -> dict[str, Any]:
     trainer, started = trainer_for(overrides, key["seed"]), time.process_time()
     seconds = [time.process_time() - started for _ in trainer.run(progress=False)]
     agent, whole = trainer.agent, trainer.whole_episodes
-    lists = {
+    lists: dict[str, list[float]] = {
         "timesteps": [record.timesteps for record in whole],
         "rewards": [record.reward for record in whole],
         "cpu_seconds": seconds,
@@ -113,7 +113,8 @@ def summarise(table: pd.DataFrame) -> None:
         )
         seconds = rows.cpu_seconds.map(lambda cell: numbers(cell)[-1])
         print(
-            f"{name}, {len(rows)} seeds: planner {shown(planner)} {planner.round().tolist()}, policy {shown(policy)}, {seconds.mean():.0f} CPU s"
+            f"{name}, {len(rows)} seeds: planner {shown(planner)} {planner.round().tolist()}, "
+            f"policy {shown(policy)}, {seconds.mean():.0f} CPU s"
         )
         others = table[(table.prior == "default") & (table.task == name)].set_index("seed")
         if len(seeds := others.index.intersection(rows.seed)):
@@ -122,7 +123,8 @@ def summarise(table: pd.DataFrame) -> None:
                 curves(r.loc[seeds], steps).mean(1) for r in (rows.set_index("seed"), others)
             )
             print(
-                f"  mean of the curve: tuned {shown(tuned)}, untuned {shown(untuned)}, paired {shown(tuned - untuned)}"
+                f"  mean of the curve: tuned {shown(tuned)}, untuned {shown(untuned)}, "
+                f"paired {shown(tuned - untuned)}"
             )
         if name == "cheetah":
             each = (

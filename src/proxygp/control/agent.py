@@ -70,6 +70,7 @@ class Agent:
     episode: int
     events: list[Event]
     _intake: Intake
+    _functions_tried: bool
     _actor: Actor | None
     _background: Background | None = None
 
@@ -209,7 +210,7 @@ class Agent:
 
     @standard_defaults()
     def export(self, path: PathLike, targets: Any = None) -> dict[str, float]:
-        """Write the policy as ONNX. Returns its reward for a step on the model, and the planner's."""
+        """Write the policy as ONNX. Returns its mean reward on the model, and the planner's."""
         require_onnx()
         value = self._policy(targets)
         write_atomically(path, as_onnx(self.knowledge.module(value)))

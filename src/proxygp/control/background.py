@@ -23,6 +23,8 @@ _held: dict[str, Any] = {}  # in the other process: its knowledge and experience
 class Background:
     """One update runs at a time. The other process keeps the rows, so only new ones are sent."""
 
+    _sent: int
+
     def __init__(self, recipe: Recipe) -> None:
         self._update: Future[bytes] | None = None
         self._start()

@@ -22,7 +22,7 @@ from proxygp.control.world.steered import Steered
 from proxygp.runtime import plain_autograd, serial_torch, stream
 
 _CAUTION = 0.5
-_LEAST_EFFORT = 2000  # for a policy that is learned all at once, in rows
+_LEAST_EFFORT = 3000  # for a policy that is learned all at once, in rows
 
 
 @dataclass(frozen=True)

@@ -114,9 +114,9 @@ class Recipe:
     def with_history(self, gain: float | None) -> Self:
         if gain is not None:
             self.task.warn_once(
-                "The observation does not hold the whole state: with history, the error of held-out "
-                f"simulations fell by {1 - gain:.0%}. The agent now reads its state from recent "
-                "steps. Set history=true to do so from the start."
+                "The observation does not hold the whole state: with history, the error of "
+                f"held-out simulations fell by {1 - gain:.0%}. The agent now reads its state "
+                "from recent steps. Set history=true to do so from the start."
             )
         return replace(self, history=True)
 
@@ -127,7 +127,7 @@ class Recipe:
             return replace(self, targets=target[None])
         if len(target) != self.targets.shape[1]:
             raise InputError(
-                f"The target has {len(target)} numbers, and earlier ones had {self.targets.shape[1]}."
+                f"The target has {len(target)} numbers, and before had {self.targets.shape[1]}."
             )
         if (self.targets == target).all(1).any():
             return self
@@ -205,8 +205,9 @@ class Recipe:
             return KnownWorld(self.task, resolve_device(self.model.device, cpu_is_faster=True))
         if self.history:
             return LatentDynamics(self.model, self.task, self.settings)
-        kind = NetworkDynamics if networks else PosteriorDynamics
-        return kind(self.model, self.task, self.settings)
+        if networks:
+            return NetworkDynamics(self.model, self.task, self.settings)
+        return PosteriorDynamics(self.model, self.task, self.settings)
 
     def value(self, size: int) -> Value:
         model = replace(self.model, device="cpu") if self.history else self.model
@@ -222,7 +223,7 @@ class Recipe:
         if max(settings.limits or [0]) >= size:
             raise SettingError(
                 "limits",
-                f" names entry {max(settings.limits)}, and the observation's run from 0 to {size - 1}.",
+                f" names entry {max(settings.limits)}, and the last one is {size - 1}.",
             )
         if (change := settings.max_action_change) is not None:
             if isinstance(actions, Choices):

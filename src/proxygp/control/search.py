@@ -32,7 +32,7 @@ class Search:
         """The next action, and whether any plan kept within the limits."""
         objective, value, limits = knowledge.objective, knowledge.value, knowledge.limits
         assert objective is not None
-        guard = limits and Guard(limits, world.paths)
+        guard = Guard(limits, world.paths) if limits else None
         objective = replace(objective, world=world, guard=guard)
         planner = knowledge.recipe.search(guided=value is not None)
         if value is None:

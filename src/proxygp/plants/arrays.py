@@ -58,8 +58,8 @@ def read_logs(inputs: Any, outputs: Any) -> tuple[list[Log], tuple[Signals, Sign
     for log in logs:
         if len(log.inputs) != len(log.outputs):
             raise InputError(
-                f"A log has {len(log.inputs):,} rows of inputs and {len(log.outputs):,} of outputs. "
-                "Give both at the same times."
+                f"A log has {len(log.inputs):,} rows of inputs and {len(log.outputs):,} of "
+                "outputs. Give both at the same times."
             )
     if not enough(logs):
         raise InputError(

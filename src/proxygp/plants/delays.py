@@ -42,9 +42,9 @@ def tuned_taps(record: Record, seed: int) -> Taps:
     x = torch.cat([inputs, past[:, :size], past[:, :-size] - past[:, size:]], 1)
     y = record.outputs[rows + 1] - record.outputs[rows]
     x, y = (Scaler.fit(part, True).apply(part) for part in (x, y))
-    names = [[str(i) for i in range(part.shape[1])] for part in (x, y)]
+    ins, outs = ([str(i) for i in range(part.shape[1])] for part in (x, y))
     twin = Settings(seed=seed, hyperprior_slack=2.0, noise_floor=1e-5)
-    tuning = choose_priors(twin, Rows.of(x, y), Columns(*names, torch.ones(x.shape[1]).double()))
+    tuning = choose_priors(twin, Rows.of(x, y), Columns(ins, outs, torch.ones(x.shape[1]).double()))
     variances = torch.stack([own.prior.values["erf.weight_variance"] for own in tuning.outputs])
     shares = (variances / variances.sum(1, keepdim=True)).amax(0)
     scales = shares[: lags * count].view(lags, count).sqrt()

@@ -12,8 +12,9 @@ from proxygp.plants.logs import Record, Windows, errors_by_horizon
 
 MEMBERS, _UNITS = 6, 16
 _VALUES = 4000  # that each member simulates in a step of training, however long the log
-_EVEN = 0.3
-_LINEAR, _INNER, _OUTER, _TAU = 1.0, 2.0, 1.0, 10.0
+_BEND = 2.0  # the prior deviation of a unit's input
+_EVEN = 0.3  # of the last horizon's error, at least, or a quiet sensor's first step would rule
+_MOST_MEMORY = 10.0  # errors in a row that may count as one
 
 
 class Span(NamedTuple):
@@ -51,11 +52,11 @@ class Ensemble(NamedTuple):
         # How far each entry of the state moves in a step, which sizes the prior of its weights.
         pace = start[:, : len(reads)].square().sum(1).sqrt().clamp(1e-3, 1)[:, None]
         outer = [
-            _LINEAR * pace * reads,
+            pace * reads,
             start[:, -size:].abs() + 0.3,
-            pace.expand(-1, _UNITS) * _OUTER / _UNITS**0.5,
+            pace.expand(-1, _UNITS) / _UNITS**0.5,
         ]
-        inner = (_INNER * reads / reads.norm()).expand(_UNITS, -1)
+        inner = (_BEND * reads / reads.norm()).expand(_UNITS, -1)
         model = Latent(
             torch.nn.functional.pad(start, (0, _UNITS)).repeat(MEMBERS, 1, 1),
             inner * torch.randn(MEMBERS, *inner.shape, generator=generator),
@@ -74,7 +75,7 @@ class Ensemble(NamedTuple):
         return self._errors(self.model, record.lagged(windows.rows, self.taps).float(), windows)[1]
 
     def held_out_errors(self, record: Record, span: Span) -> Tensor:
-        """Their RMS `[horizon, outputs]`, with each member simulating blocks that it never fitted."""
+        """Their RMS `[horizon, outputs]`, where each member simulates the blocks it held out."""
         count = min(record.size, 256)
         windows = record.windows((1, count), *span, torch.Generator().manual_seed(0))
         errors = self._errors(self.model, record.lagged(windows.rows, self.taps).float(), windows)[
@@ -129,6 +130,6 @@ def _weights(errors: Tensor, windows: Windows, span: Span, rows: int) -> Tensor:
     usual = usual.hypot(_EVEN * usual[-1])[windows.ahead - 1]
     relative, counted = (errors / usual).nan_to_num(), errors.isfinite()
     alike = (relative[1:] * relative[:-1]).sum((0, 1, 2)) / relative.square().sum((0, 1, 2))
-    memory = ((1 + alike) / (1 - alike)).nan_to_num(1).clamp(1, _TAU)
+    memory = ((1 + alike) / (1 - alike)).nan_to_num(1).clamp(1, _MOST_MEMORY)
     share = rows * MEMBERS / counted.sum((0, 1, 2)).clamp_min(1) / memory
     return counted * share.sqrt() / usual

@@ -105,7 +105,7 @@ class Follower(nn.Module):
         result = torch.empty(steps + 1, kept, inputs.shape[2])
         if self.compiled and (library := load_library(_SOURCE)):
             places = (self.lags - self.taps // self.inputs) * self.inputs + self.taps % self.inputs
-            arrays = self.outer, self.inner, self.gains, places, start
+            arrays = [self.outer, self.inner, self.gains, places, start]
             arrays += floats(readings), floats(inputs), result
             sizes = self.members, self.states, self.inputs, self.outputs, len(places)
             counts = self.inner.shape[1], steps, len(readings), inputs.shape[2], kept

@@ -38,7 +38,7 @@ class Latent(NamedTuple):
         return Latent(outer.reshape(self.outer.shape), inner.reshape(self.inner.shape))
 
     def parts(self) -> tuple[Tensor, ...]:
-        """Of `outer`: the weights of the state, of the taps and 1, of the surprise, of the units."""
+        """Of `outer`: the weights of the state, the taps and 1, the surprise and the units."""
         states, (units, reads) = self.outer.shape[1], self.inner.shape[1:]
         return self.outer.split([states, reads - states, self.outputs, units], 2)
 

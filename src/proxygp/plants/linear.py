@@ -27,7 +27,7 @@ class Arx(NamedTuple):
     def best(cls, record: Record, horizon: int, orders: tuple[int, ...] = _ORDERS) -> Self:
         """Of the order whose held-out simulations are best. One-step errors favour long ones."""
         width = record.inputs.shape[1] + record.outputs.shape[1]
-        fitted = []
+        fitted: list[Self] = []
         for order in orders:
             rows = usable_rows(record, order)
             if fitted and len(rows) < max(3 * order * width, record.size // 3):

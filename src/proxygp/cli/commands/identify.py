@@ -49,7 +49,11 @@ def run(config: IdentifyConfig, job: Job) -> float:
         plant.save(job.directory / "plant.pt")
         added = {"_".join(key): simulations[key].to_numpy() for key in sorted(simulations)}
         record.write("simulation.csv", render_csv(sheet.table, added, list(simulations.index)))
-        summary = {"rows": _rows(runs), "held_out_rows": _rows(test), "given_rows": given}
+        summary: dict[str, object] = {
+            "rows": _rows(runs),
+            "held_out_rows": _rows(test),
+            "given_rows": given,
+        }
         summary |= {"period": period, "linear_wins": plant.linear_wins_, "notes": plant.notes_}
         write_json(job.directory / "metrics.json", summary | {"outputs": results})
         save_figure(draw_simulations(simulations, test), job.directory / "simulation.png")

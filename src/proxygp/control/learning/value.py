@@ -78,11 +78,15 @@ class Value:
             stack.rescale_inputs(self.features.scaler, new.features.scaler)
         generator = stream(self._seed, "value batches", seen.size)
         steps = None
-        for updates in rounds(max(fresh.size, effort), _UPDATES_PER_ROW):
+        counts = rounds(max(fresh.size, effort), _UPDATES_PER_ROW)
+        for done, updates in enumerate(counts):
+            pace = (1 + new.rows / _SETTLING_ROWS) ** -0.33
+            if effort:  # the last weights are the result, so they must come to rest
+                pace *= 1 - done / len(counts)
             table, steps = new._steps(
                 situations(), objective, updates, generator, steps if effort else None
             )
-            new._train(table, updates, generator)
+            new._train(table, updates, pace, generator)
         new.metrics["time/value_seconds"] = time.perf_counter() - started
         return new
 
@@ -139,7 +143,7 @@ class Value:
         rows = torch.cat([*map(table, steps)])
         return rows[rows.sum(1).isfinite()], steps[1]
 
-    def _train(self, table: Tensor, updates: int, generator: torch.Generator) -> None:
+    def _train(self, table: Tensor, updates: int, pace: float, generator: torch.Generator) -> None:
         self._follow_scale(table[:, -2])
         rows = torch.randint(len(table), (updates, _BATCH), generator=generator).to(self._device)
         size = self.features.size
@@ -152,7 +156,6 @@ class Value:
         low, high = (float(bound) / (1 - self.discount) for bound in gains.aminmax())
         low, high = min(low, 0), max(high, 0)
         normal, policy, critics = self._normal(rows.shape, generator), self.policy, self._critics
-        pace = (1 + self.rows / _SETTLING_ROWS) ** -0.33
         for i in range(updates):
             improves = critics.steps % _POLICY_EVERY == 0
             y = (policy.forward if improves else policy)(after[i, None])[0]

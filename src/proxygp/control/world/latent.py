@@ -132,7 +132,7 @@ class LatentDynamics:
     def world(self) -> LatentWorld | None:
         if self._fit is None or self._loads is None:
             return None
-        judge = self._judge and self._judge.world
+        judge = self._judge.world if self._judge else None
         return LatentWorld(self.task, self._fit, self._loads, self._model.compiled, judge)
 
     def starting_from(self, fit: Fit, rows: int) -> Self:
