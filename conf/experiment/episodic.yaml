@@ -4,6 +4,7 @@ defaults:
   - override /planner: icem
 
 value: false
+history: false
 world: posterior
 random_steps: 10
 random_episodes: 1

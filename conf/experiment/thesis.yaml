@@ -4,6 +4,7 @@ defaults:
   - override /planner: random_shooting
 
 value: false
+history: false
 world: posterior
 random_steps: 10
 episodes: 15

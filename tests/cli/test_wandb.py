@@ -140,7 +140,7 @@ def test_wandbs_variables_apply_unless_the_key_is_set(proxygp, runs, monkeypatch
 
 
 def test_a_crash_shows_as_one(proxygp, runs, monkeypatch):
-    def fail(self):
+    def fail(self, stepped):
         raise RunError("broken")
 
     monkeypatch.setattr(Trainer, "run_episode", fail)

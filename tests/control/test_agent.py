@@ -208,7 +208,7 @@ def test_bad_logs_are_refused_by_column_and_line(tank, logged, line, cell, value
 @pytest.mark.parametrize(("separator", "decimal"), [(";", ","), ("\t", ".")])
 def test_a_log_as_a_spreadsheet_saves_it_gives_the_same_rows(tank, logged, separator, decimal):
     path, seen = logged
-    table = pd.read_csv(path, float_precision="round_trip").astype({"terminated": bool})
+    table = pd.read_csv(path).astype({"terminated": bool})
     table.rename(columns=str.title).to_csv(path, sep=separator, decimal=decimal, index=False)
     torch.testing.assert_close(
         Agent(tank(), data=path).experience.all()[1:], seen[1:], rtol=0, atol=0

@@ -64,7 +64,7 @@ def test_files_keep_the_coordinates_that_they_were_made_in(tmp_path, angle_featu
     agent.save(tmp_path / "agent.pt")
     loaded = Agent.load(tmp_path / "agent.pt", pendulum.reward)
     assert loaded.predict([0, 1, 0])[0] == agent.predict([0, 1, 0])[0]
-    write_json(tmp_path / "prior.json", report := agent.dynamics.prior_report())
+    write_json(tmp_path / "prior.json", report := agent.dynamics.prior_report)
     assert [output["name"] for output in report["outputs"]] == ["state_0", "state_1", "state_2"]
     heir = swung(steps=12, prior_file=tmp_path / "prior.json")
     assert heir.dynamics.model.targets == agent.dynamics.model.targets

@@ -36,6 +36,7 @@ def fitted(reward_scale=1, errors=1.96, **settings):
     agent.learn()
     calibration = agent.dynamics.calibration
     calibration.add(torch.full((20, calibration.errors.shape[1]), errors))
+    agent.restore(agent.state())  # its world was built under the earlier errors
     return agent
 
 
@@ -124,7 +125,7 @@ class Transfers(TorchDispatchMode):
 
 
 def test_a_planned_step_makes_at_most_ten_transfers(monkeypatch):
-    state = fitted(angles=[0], errors=3.0, compiled=False).state()
+    state = fitted(0, angles=[0], errors=3.0, compiled=False).state()
     for module in ("base", "networks.ensemble"):
         target = f"proxygp.posteriors.{module}.resolve_device"
         monkeypatch.setattr(target, lambda *_, **__: torch.device("meta"), raising=False)

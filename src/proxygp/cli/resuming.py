@@ -6,10 +6,12 @@ from typing import Any
 
 from proxygp.cli.job import Job
 from proxygp.cli.schemas.control import TrainConfig
+from proxygp.control.settings import AUTO
 from proxygp.errors import InputError
 from proxygp.reporting.settings import flattened, override_key
 
 _LIMITS = ("episodes", "max_timesteps")
+_CHOICES = ("value", "world", "history")
 
 
 def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str, Any]:
@@ -26,6 +28,8 @@ def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str
         now |= {group: job.choices[group] for group in groups}
         values = named - groups
         keys = groups | {k for k in keys if any(f"{k}.".startswith(f"{n}.") for n in values)}
+    else:  # the run has made these choices already
+        now |= {key: before[key] for key in _CHOICES if now[key] == AUTO}
     for key in sorted(keys):
         if key not in ("resume", "device", *_LIMITS) and before.get(key) != now.get(key):
             raise InputError(

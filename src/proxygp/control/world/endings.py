@@ -1,7 +1,5 @@
 """Learns where episodes terminate, and what the last step pays."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -14,6 +12,9 @@ from proxygp.settings import Settings
 # The prior on the log odds. Its mean on the squares expects endings far from the starts.
 _BIAS_VARIANCE, _SLOPE_VARIANCE, _SQUARE_VARIANCE, _SQUARE_MEAN = 100.0, 4.0, 9.0, 5.0
 _NEWTON_STEPS = 50
+# How fast an entry counts beyond the range seen. At the full rate, any one new value would mean
+# a certain end, and a plan would rather fail in a known way than pass through it.
+_BEYOND = 0.1
 
 
 class Endings:
@@ -32,22 +33,17 @@ class Endings:
         centre = encoded(seen.states[starts] if starts.any() else seen.states, self._angles).mean(0)
         reach = (points - centre).abs().amax(0)
         scaler = Scaler(centre, reach.where(reach > ROUNDING * centre.abs(), 1))
-        weights, covariance = _fitted(_features(scaler.apply(points)), seen.terminated)
+        weights = _fitted(_features(scaler.apply(points)), seen.terminated)
         self._angles, self._scaler = (
             self._angles.to(device),
             Scaler(*(p.to(device) for p in scaler)),
         )
-        self._weights, self._covariance = weights.to(device), covariance.to(device)
+        self._weights = weights.to(device)
 
     def probability(self, next_states: Tensor) -> Tensor:
-        """Of ending, at `[..., points, state]`. Float64, so that small risks still rank plans.
-
-        The weights' doubt moderates the odds (MacKay, 1992). Without that, any value beyond the
-        range seen would mean a certain end, and a plan would rather fail in a known way.
-        """
-        x = _features(self._scaler.apply(encoded(next_states, self._angles)))
-        variance = (x @ self._covariance).mul_(x).sum(-1)
-        return (x @ self._weights / (1 + math.pi / 8 * variance).sqrt()).sigmoid_()
+        """Of ending, at `[..., points, state]`. Float64, so that small risks still rank plans."""
+        z = self._scaler.apply(encoded(next_states, self._angles))
+        return (_features(z.clamp(-1, 1).lerp_(z, _BEYOND)) @ self._weights).sigmoid_()
 
 
 class Prizes:
@@ -89,8 +85,8 @@ def _features(z: Tensor) -> Tensor:
     return torch.cat([torch.ones_like(z[..., :1]), z, z.square()], -1)
 
 
-def _fitted(x: Tensor, ended: Tensor) -> tuple[Tensor, Tensor]:
-    """The posterior's mode, by Newton's method with step halving, and Laplace's covariance."""
+def _fitted(x: Tensor, ended: Tensor) -> Tensor:
+    """The posterior's mode, by Newton's method with step halving."""
     size = x.shape[1] // 2
     mean = x.new_tensor([0] * (1 + size) + [_SQUARE_MEAN] * size)
     variance = x.new_tensor([_BIAS_VARIANCE] + [_SLOPE_VARIANCE] * size + [_SQUARE_VARIANCE] * size)
@@ -112,4 +108,4 @@ def _fitted(x: Tensor, ended: Tensor) -> tuple[Tensor, Tensor]:
         while cost(weights - step) > cost(weights):
             step /= 2
         weights = weights - step
-    return weights, curvature.inverse()
+    return weights

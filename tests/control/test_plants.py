@@ -1,0 +1,245 @@
+import copy
+import os
+import warnings
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from scipy.stats import norm
+
+from proxygp import Agent, Plant
+from proxygp.control import knowledge
+from proxygp.control.objective.limits import Guard, Limits
+from proxygp.control.settings import AgentSettings
+from proxygp.control.world.base import Steps
+from proxygp.plants import plant as plant_module
+
+QUICK = {"horizon": 15, "trajectories": 32}
+
+
+class Oven(gymnasium.Env):
+    """A lag that settles at twice its input, which arrives late, and is read with noise."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, delay=2, noise=0.03, load=0.0):
+        self.delay, self.noise, self.load = delay, noise, load
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.heat, self.pipe = 0.0, [0.0] * self.delay
+        return np.zeros(1), {"target": 1.0}
+
+    def step(self, action):
+        self.pipe.append(float(action[0]))
+        self.heat += 0.2 * (2 * (self.pipe[-1 - self.delay] + self.load) - self.heat)
+        reading = self.np_random.normal([self.heat], self.noise)
+        return reading, -abs(self.heat - 1), False, len(self.pipe) >= 100, {"target": 1.0}
+
+
+def tracking(state, action, next_state, target):
+    return -(next_state[..., 0] - target[0]).square()
+
+
+def held(act, env, target, steps=60, dropped=()):
+    """The true heats, and the actions."""
+    observation, rows = env.reset(seed=1)[0], []
+    for t in range(steps):
+        action = act(observation * (np.nan if t in dropped else 1), target)
+        observation = env.step(action)[0]
+        rows.append((env.heat, action[0]))
+    return np.array(rows).T
+
+
+def frozen(agent):
+    agent.reset()
+    return lambda observation, target: agent.act(observation, explore=False, target=target)
+
+
+@pytest.fixture(scope="module")
+def plant():
+    env, u = Oven(), np.random.default_rng(0).uniform(-1, 1, 60).repeat(3)
+    y = [env.reset(seed=0)[0], *(env.step([each])[0] for each in u[:-1])]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plant_module, "_ROUNDS", 0)
+        patch.setattr(plant_module, "_HORIZON", 15)
+        return Plant().fit(u, np.array(y))
+
+
+@pytest.mark.parametrize(("target", "load"), [(1.0, 0), (-0.5, 0.3)])
+def test_a_log_is_enough_to_hold_a_target_under_a_load(plant, target, load):
+    agent = Agent(Oven(), tracking, plant=plant, **QUICK)
+    heats, _ = held(frozen(agent), Oven(load=load), target, 150)
+    assert abs(heats[-40:].mean() - target) < 0.02 and agent.experience.size == 179
+
+
+@pytest.mark.parametrize("dynamics", [None, lambda state, action: 0.8 * state + 0.4 * action])
+def test_a_fully_observed_plant_is_held_without_offset_too(dynamics):
+    agent = Agent(Oven(), tracking, dynamics=dynamics, learn_every=30, **QUICK)
+    agent.train(Oven(0, 0), 70, progress=False)
+    heats, _ = held(frozen(agent), Oven(0, 0, load=0.3), 0.5, 40)
+    assert abs(heats[-10:].mean() - 0.5) < 0.03  # the load alone would leave 0.12
+    assert not agent.recipe.history
+
+
+def test_history_turns_itself_on_and_survives_a_file(tmp_path):
+    agent = Agent(Oven(), tracking, random_steps=70, **QUICK)
+    with pytest.warns(UserWarning, match="now reads its state"):
+        agent.train(Oven(), 71, progress=False)
+    agent.save(tmp_path / "agent.pt")
+    twins = agent, copy.deepcopy(agent), Agent.load(tmp_path / "agent.pt", tracking)
+    first, *others = (held(frozen(twin), Oven(), 0.8, 30) for twin in twins)
+    assert abs(first[0, -10:].mean() - 0.8) < 0.05
+    np.testing.assert_array_equal(others, [first] * 2)
+
+
+def test_history_serves_a_learned_reward():
+    agent = Agent(Oven(), history=True, **QUICK).train(Oven(), 150, progress=False)
+    heats, _ = held(frozen(agent), Oven(), None, 30)
+    assert abs(heats[-10:].mean() - 1) < 0.3
+
+
+def test_limits_keep_a_margin_and_the_rate_is_never_passed(plant):
+    keys = {"limits": {0: (None, 1.0)}, "max_action_change": 0.2}
+    agent = Agent(Oven(), tracking, plant=plant, **keys, **QUICK)
+    heats, actions = held(frozen(agent), Oven(), 1.5)
+    assert 0.7 < heats[-20:].mean() < heats.max() < 0.98
+    assert 0.19 < np.abs(np.diff(actions, prepend=0)).max() <= 0.2
+
+
+def test_a_plan_is_safe_exactly_while_its_chances_sum_to_the_risk():
+    errors = torch.tensor([[9, 1.0], [9, 2.0]]).double()
+    limits = Limits.of(AgentSettings(limits={1: (None, 10)}, risk=0.05), errors)
+    chances = np.array([[0.02, 0.029], [0.02, 0.031], [0.4, 0.4]])
+    after = torch.zeros(2, 3, 2).double()
+    after[..., 1] = torch.tensor(10 - norm.isf(chances) * [1, 2]).T
+    guard, totals = Guard(limits, 1), torch.tensor([1.0, 2, 3]).double()
+    ranked = guard(totals, Steps(after, after, after))
+    assert guard.found_safe and ranked[0] == 1 and ranked[2] < ranked[1] < 1
+    guard(totals[1:], Steps(*[after[:, 1:]] * 3))
+    assert not guard.found_safe
+
+
+def test_the_fallback_starts_and_rescues_and_everything_is_counted(plant, caplog):
+    def cool(observation, target):
+        return np.array([-0.5 * target])
+
+    keys = {"limits": {0: (None, 1.0)}, "fallback": cool, **QUICK}
+    agent, rows = Agent(Oven(), tracking, **keys), []
+    agent.train(Oven(), 30, rows.append, progress=False)
+    assert set(agent.experience.all().actions.round(decimals=4).flatten().tolist()) == {-0.7, -0.3}
+    assert (rows[0]["policy"], rows[0]["fallback_steps"], rows[0]["violations"]) == (
+        "fallback",
+        30,
+        0,
+    )
+
+    agent = Agent(Oven(), tracking, plant=plant, **keys)
+    assert agent.act([3.0], target=1) == -0.5
+    agent.observe([3.0], [-0.5], 0, [3.0])
+    agent.act([3.0])
+    assert [(e.step, e.kind) for e in agent.events] == [
+        (step, kind) for step in (0, 1) for kind in ("violation", "fallback")
+    ]
+    assert "entry 0 is 3, past 1" in caplog.text and agent.counts["violations"] == 2
+
+
+@pytest.mark.parametrize("from_log", [True, False])
+def test_dropped_readings_are_bridged_and_counted_up_to_their_limit(plant, from_log):
+    env = Oven() if from_log else Oven(0, 0)
+    agent = Agent(env, tracking, plant=plant if from_log else None, max_missing=3, **QUICK)
+    agent.train(env, 20, progress=False)
+    heats, _ = held(frozen(agent), env, 0.8, 30, dropped=(1, 2, 3, 20))
+    assert heats.max() < 1 and abs(heats[-8:].mean() - 0.8) < 0.05
+    assert agent.counts["missing_readings"] == 4
+    agent.observe([0.8], [0.4], 0, [np.nan])
+    agent.observe([np.nan], [0.4], 0, [0.8])
+    agent.learn()
+    assert agent.knowledge.rows == agent.experience.size
+    with pytest.raises(ValueError, match="4 observations in a row"):
+        held(frozen(agent), env, 0.8, 9, dropped=range(2, 6))
+    with pytest.raises(ValueError, match="max_missing"):
+        Agent(env).act([np.nan])
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"limits": {1: (0, 1)}}, "names entry 1"),
+        ({"limits": {"jacket": (0, 1)}}, "names no entry"),
+        ({"limits": {0: (2, 1)}}, "contradict"),
+        ({"limits": {0: (None, None)}}, "both sides"),
+        ({"limits": {0: 90}}, "low, high"),
+        ({"limits": {0: (float("nan"), 1)}}, "finite number"),
+        ({"risk": 1}, "risk"),
+        ({"max_action_change": [1, 2]}, "takes 1"),
+        ({"max_action_change": 0}, "positive"),
+        ({"history": True, "posterior": "gp"}, "reads history"),
+    ],
+)
+def test_bad_settings_are_refused_before_a_step(keys, said):
+    with pytest.raises(ValueError, match=said):
+        Agent(Oven(), **keys)
+
+
+def test_what_is_missing_is_named(plant):
+    with pytest.warns(UserWarning, match="limits cannot protect"):
+        Agent(Oven(), limits={0: (0, 1)})
+    with pytest.raises(ValueError, match="needs reward"):
+        Agent(Oven(), plant=plant)
+    agent = Agent(Oven(), tracking, plant=plant)
+    with pytest.raises(ValueError, match="takes a target"):
+        agent.act([0.0])
+    with pytest.raises(ValueError, match="targets="):
+        agent.policy()
+
+
+def test_predict_takes_a_target_for_each_row(plant):
+    agent = Agent(Oven(), tracking, plant=plant, **QUICK)
+    actions, _ = agent.predict(np.zeros((2, 1)), target=[[1.5], [-1.5]])
+    assert actions[0, 0] > 0.5 and actions[1, 0] < -0.5
+
+
+def test_the_exported_policy_is_the_module_and_holds_its_target(plant, tmp_path, monkeypatch):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    monkeypatch.setattr(knowledge, "_LEAST_EFFORT", 400)
+    agent = Agent(Oven(), tracking, plant=plant, max_action_change=0.5, discount=0.9, **QUICK)
+    scores = agent.export(tmp_path / "policy.onnx", targets=[-1, 1])
+    assert 2 * scores["planner"] < scores["policy"] < 0
+    session, policy = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), agent.policy()
+    memory = np.zeros((3, policy.memory_size), "f")
+
+    def act(observation, target):
+        nonlocal memory
+        given = {"observation": np.tile(observation, (3, 1)), "target": np.full((3, 1), target)}
+        inputs = {name: value.astype("f") for name, value in given.items()}
+        actions, memory = session.run(None, inputs | {"memory": memory})
+        np.testing.assert_allclose(actions[:1], policy(observation[None], target=target), atol=1e-3)
+        return actions[0]
+
+    heats, actions = held(act, Oven(), 0.8, 40)
+    assert abs(heats[-10:].mean() - 0.8) < 0.15 and np.abs(np.diff(actions)).max() <= 0.5
+
+
+def test_background_updates_equal_those_in_front_and_a_failure_is_survived():
+    def reward(state, action, next_state):
+        return -next_state[..., 0].abs()
+
+    agents = [Agent(Oven(), reward, background=b, random_steps=20, **QUICK) for b in (False, True)]
+    for agent in agents:
+        agent.train(Oven(0, 0), 20, progress=False)
+    assert agents[0].predict([0.5])[0] == agents[1].predict([0.5])[0]
+    good = agent.knowledge
+    agent._background._pool.submit(os._exit, 1).exception()
+    agent.observe([0.5], [0.1], 0, [0.44])
+    with pytest.warns(UserWarning, match="last good model carries on"):
+        agent.learn()
+    assert agent.knowledge is good and agent.counts["failed_updates"] == 1
+    with warnings.catch_warnings(action="error"):
+        for _ in range(4):
+            agent.observe([0.5], [0.1], 0, [0.44])
+    assert agent.knowledge is good  # its process is still starting, and nothing waited for it
+    agent.learn()
+    assert agent.knowledge.rows == 25
