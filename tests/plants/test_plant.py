@@ -72,7 +72,7 @@ def test_the_kernel_the_plain_path_and_single_steps_agree(plant):
     memory = fast.follow(y, u, u[0] + 1)
     torch.testing.assert_close(memory, plain.follow(y, u, u[0] + 1), atol=2e-4, rtol=0)
     torch.testing.assert_close(memory[1:], plain.advance(memory[:-1], y, u), atol=2e-5, rtol=0)
-    plans = torch.randn(12, 6 * 19, 1, generator=generator)
+    plans = torch.randn(12, 6 * 83, 1, generator=generator)
     ahead = fast.ahead(memory[20], y[20], plans)
     torch.testing.assert_close(ahead, plain.ahead(memory[20], y[20], plans), atol=2e-4, rtol=0)
     whole = fast.expected(fast.follow(y[:21], torch.cat([u[:20], plans[:, -1]]), u[0] + 1))

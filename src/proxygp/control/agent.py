@@ -73,6 +73,7 @@ class Agent:
     _functions_tried: bool
     _actor: Actor | None
     _background: Background | None = None
+    _has_predicted = False
 
     @standard_defaults()
     def __init__(
@@ -255,11 +256,18 @@ class Agent:
             )  # from any transitions that were logged or observed before a first episode
         if self.episode < self.recipe.settings.random_episodes and self.objective() is None:
             self.task.warn_once("The agent learns nothing until reset has begun random_episodes.")
-        actors, actions = [], []
+        remembers = self.recipe.history or self.recipe.rate is not None
+        if remembers and state is None and episode_start is None and self._has_predicted:
+            self.task.warn_once(
+                "Each call of predict starts an episode from rest, unless its second result is "
+                "passed back as state. This agent needs the steps before."
+            )
+        actors, actions, self._has_predicted = [], [], True
         for i, own in enumerate(each):
             self._draws += not deterministic
             generator = stream(self.seed, "predict", 0 if deterministic else self._draws)
-            actors.append(self._new_actor(generator) if state is None or starts[i] else state[i])
+            begins = state is None or starts[i]
+            actors.append(Actor(self.recipe, generator, self.episode, []) if begins else state[i])
             decide = partial(Actor.planned, knowledge=self.knowledge, explore=not deterministic)
             actions.append(actors[-1].act(own, targets[i], decide))
         return np.stack(actions) if states.dim() > 1 else actions[0], actors

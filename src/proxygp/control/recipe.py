@@ -107,8 +107,8 @@ class Recipe:
 
     @property
     def may_turn_to_history(self) -> bool:
-        """`auto` leaves alone an agent whose model the user chose."""
-        own = self.task.dynamics is None and self.settings.world == AUTO
+        """`auto` leaves alone an agent whose model the user chose, or whose angles may wrap."""
+        own = self.task.dynamics is None and self.settings.world == AUTO and not self.task.angles
         return own and self.settings.history == AUTO and not self.history
 
     def with_history(self, gain: float | None) -> Self:

@@ -43,6 +43,7 @@ class Follower(nn.Module):
         buffers |= {"output_mean": outputs.mean, "output_scale": outputs.scale}
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer.clone())
+        self._places = (self.lags - taps // self.inputs) * self.inputs + taps % self.inputs
         self.compiled = compiled and load_library(_SOURCE) is not None
 
     def begin(self, readings: Tensor, rest: Tensor) -> Tensor:
@@ -88,7 +89,7 @@ class Follower(nn.Module):
         return ((readings - self.output_mean) / self.output_scale).float()
 
     def _driven(self, inputs: Tensor) -> Tensor:
-        return ((inputs - self.input_mean) / self.input_scale).float()
+        return (inputs - self.input_mean).float().div_(self.input_scale.float())
 
     def _step(self, own: Tensor, taps: Tensor, readings: Tensor) -> Tensor:
         x, load = own[..., : self.states], own[..., self.states :]
@@ -104,10 +105,9 @@ class Follower(nn.Module):
         start, steps = floats(memory[: self.sizes[0]]), len(inputs) - self.lags
         result = torch.empty(steps + 1, kept, inputs.shape[2])
         if self.compiled and (library := load_library(_SOURCE)):
-            places = (self.lags - self.taps // self.inputs) * self.inputs + self.taps % self.inputs
-            arrays = [self.outer, self.inner, self.gains, places, start]
+            arrays = [self.outer, self.inner, self.gains, self._places, start]
             arrays += floats(readings), floats(inputs), result
-            sizes = self.members, self.states, self.inputs, self.outputs, len(places)
+            sizes = self.members, self.states, self.inputs, self.outputs, len(self._places)
             counts = self.inner.shape[1], steps, len(readings), inputs.shape[2], kept
             library.simulate(ctypes.byref(_Job(*map(address, arrays), *sizes, *counts, BOUND)))
             return result
@@ -116,7 +116,7 @@ class Follower(nn.Module):
         for t in range(steps + 1):
             result[t] = own[..., :kept].flatten(0, 1).mT
             if t < steps:
-                taps = inputs[t + self.lags - self.taps // self.inputs, self.taps % self.inputs]
+                taps = inputs.flatten(0, 1)[t * self.inputs + self._places]
                 own = self._step(own, taps.mT.unflatten(0, own.shape[:2]), readings[t])
         return result
 

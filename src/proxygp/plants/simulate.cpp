@@ -1,4 +1,4 @@
-// `Follower._run`: each member steps its own run of the trajectories, a vector of them at a time.
+// `Follower._run`: each member steps its own run of the trajectories, a few vectors at a time.
 #include <cstdint>
 
 #include "maths.h"
@@ -12,40 +12,53 @@ struct Job {
     float bound;
 };
 
-INLINE Vec dot(const float* weights, const Slot* values, int count) {
-    Vec even{}, odd{};
-    for (int i = 0; i + 1 < count; i += 2) even += weights[i] * values[i].v, odd += weights[i + 1] * values[i + 1].v;
-    return count % 2 ? even + odd + weights[count - 1] * values[count - 1].v : even + odd;
+template <int T> struct Tile { Vec v[T]; };
+#define EACH UNROLL for (int k = 0; k < T; k++)
+
+template <int T> INLINE Tile<T> dot(const float* weights, const Tile<T>* values, int count) {
+    Tile<T> sum{};
+    for (int i = 0; i < count; i++) EACH sum.v[k] += weights[i] * values[i].v[k];
+    return sum;
+}
+
+// The `count` trajectories from `first` on, of which only the last vector may be partly filled.
+template <int T> static void follow(const Job& job, int m, int first, int count) {
+    const int n = job.states, reads = n + job.taps + 1, wide = reads + job.outputs + job.units;
+    const size_t row = job.trajectories;
+    const auto filled = [&](int k) { return k + 1 < T ? LANES : count - k * LANES; };
+    std::vector<Tile<T>> own(2 * n), z(wide);
+    Tile<T> *surprise = &z[reads], *units = surprise + job.outputs;
+    EACH z[reads - 1].v[k] = splat(1);
+    for (int i = 0; i < 2 * n; i++) EACH own[i].v[k] = splat(job.start[m * 2 * n + i]);
+    for (size_t t = 0;; t++) {
+        for (int i = 0; i < job.kept; i++)
+            EACH store(job.result + (t * job.kept + i) * row + first + k * LANES, own[i].v[k], filled(k));
+        if (t == size_t(job.steps)) return;
+        std::copy_n(own.begin(), n, z.begin());
+        for (int i = 0; i < job.taps; i++)
+            EACH z[n + i].v[k] = load(job.inputs + (t * job.input_count + job.places[i]) * row + first + k * LANES, filled(k));
+        for (int i = 0; i < job.outputs; i++) {
+            const float reading = t < size_t(job.read) ? job.readings[t * job.outputs + i] : __builtin_nanf("");
+            EACH surprise[i].v[k] = reading == reading ? reading - z[i].v[k] : Vec{};
+        }
+        for (int u = 0; u < job.units; u++) {
+            const Tile<T> sum = dot(job.inner + (m * job.units + u) * reads, z.data(), reads);
+            EACH units[u].v[k] = vec::tanh(sum.v[k]);
+        }
+        for (int i = 0; i < n; i++) {
+            const Tile<T> change = dot(job.outer + (m * n + i) * wide, z.data(), wide);
+            const Tile<T> push = dot(job.gains + (m * n + i) * job.outputs, surprise, job.outputs);
+            EACH own[i].v[k] = vec::clamp(z[i].v[k] + change.v[k] + own[n + i].v[k], -job.bound, job.bound);
+            EACH own[n + i].v[k] += push.v[k];
+        }
+    }
 }
 
 extern "C" void simulate(const Job& job) {
-    const int n = job.states, reads = n + job.taps + 1, wide = reads + job.outputs + job.units;
     const int run = job.trajectories / job.members;
-    const size_t row = job.trajectories;
-    std::vector<Slot> own(2 * n), z(wide);
-    Slot *surprise = &z[reads], *units = surprise + job.outputs;
-    z[reads - 1].v = splat(1);
-    for (int m = 0; m < job.members; m++)
-        for (int first = m * run; first < (m + 1) * run; first += LANES) {
-            const int count = std::min(LANES, (m + 1) * run - first);
-            for (int i = 0; i < 2 * n; i++) own[i].v = splat(job.start[m * 2 * n + i]);
-            for (size_t t = 0;; t++) {
-                for (int i = 0; i < job.kept; i++) store(job.result + (t * job.kept + i) * row + first, own[i].v, count);
-                if (t == size_t(job.steps)) break;
-                std::copy_n(own.begin(), n, z.begin());
-                for (int k = 0; k < job.taps; k++)
-                    z[n + k].v = load(job.inputs + (t * job.input_count + job.places[k]) * row + first, count);
-                for (int i = 0; i < job.outputs; i++) {
-                    const float reading = t < size_t(job.read) ? job.readings[t * job.outputs + i] : __builtin_nanf("");
-                    surprise[i].v = reading == reading ? reading - z[i].v : Vec{};
-                }
-                for (int u = 0; u < job.units; u++)
-                    units[u].v = vec::tanh(dot(job.inner + (m * job.units + u) * reads, z.data(), reads));
-                for (int i = 0; i < n; i++) {
-                    const Vec change = dot(job.outer + (m * n + i) * wide, z.data(), wide);
-                    own[i].v = vec::clamp(z[i].v + change + own[n + i].v, -job.bound, job.bound);
-                    own[n + i].v += dot(job.gains + (m * n + i) * job.outputs, surprise, job.outputs);
-                }
-            }
-        }
+    for (int m = 0; m < job.members; m++) {
+        int first = m * run, end = first + run;
+        for (; end - first >= TILE * LANES; first += TILE * LANES) follow<TILE>(job, m, first, TILE * LANES);
+        for (; first < end; first += LANES) follow<1>(job, m, first, std::min(LANES, end - first));
+    }
 }

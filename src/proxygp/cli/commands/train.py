@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+import warnings
 from contextlib import closing
 from dataclasses import fields, replace
 from pathlib import Path
@@ -89,6 +90,7 @@ def build_trainer(config: TrainConfig, job: Job, state: dict[str, Any] | None = 
     if state is None:
         settings["limits"] = read_limits(config.limits, job)
     else:  # as the run resolved them, from files that may be gone
+        warnings.filterwarnings("ignore", "The first steps are random")
         settings |= {key: state["agent"]["settings"][key] for key in ("history", "limits")}
     agent = Agent(
         env,

@@ -54,7 +54,8 @@ class World(ABC):
     def __init__(self, task: Task, seen: Spread, device: torch.device) -> None:
         """`seen` describes the states."""
         self.task, self.device, self.seen = task, device, seen
-        self.size = task.observations.size
+        self.size, span = task.observations.size, (seen.high - seen.low).clamp_max(1)
+        self._far = _FAR * span.where(span > 0, 1)
 
     def at(self, history: History, target: Tensor | None) -> tuple["World", Tensor]:
         """The world to plan on now, and its state. Missing readings are forecast."""
@@ -133,8 +134,7 @@ class World(ABC):
 
     def far(self, state: Tensor) -> Tensor:
         """The entries whose motion float32 would blur."""
-        span = (self.seen.high - self.seen.low).clamp_max(1)
-        return state[..., : len(span)].cpu().abs() > _FAR * span.where(span > 0, 1)
+        return state[..., : len(self._far)].cpu().abs() > self._far
 
     def precision(self, state: Tensor) -> torch.dtype:
         """In which the user's functions are called near `state`."""
