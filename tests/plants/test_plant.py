@@ -5,6 +5,7 @@ import torch
 from scipy.signal import lfilter
 
 from proxygp import Plant
+from proxygp.plants import linear
 from proxygp.plants import plant as plant_module
 from proxygp.plants.delays import tuned_taps
 from proxygp.plants.excitation import excitation_notes
@@ -42,9 +43,9 @@ def plant():
 def test_a_free_run_beats_the_linear_model_and_its_band_is_honest(plant):
     u, true, y = heater(1)
     mean, std = plant.simulate(u, y[:30], return_std=True)
-    linear = plant.simulate(u, y[:30], model="linear")
+    rival = plant.simulate(u, y[:30], model="linear")
     assert mean.shape == std.shape == (400, 1) and (mean[:30, 0] == y[:30]).all()
-    ours, theirs = (np.std((run[:, 0] - true)[30:]) for run in (mean, linear))
+    ours, theirs = (np.std((run[:, 0] - true)[30:]) for run in (mean, rival))
     assert ours < 0.5 * theirs and not plant.linear_wins_
     assert 0.9 < np.mean(np.abs(mean[30:, 0] - y[30:]) < 1.96 * std[30:, 0])
     assert NOISE * 0.8 < std.min() < std[100:].mean() < 5 * NOISE
@@ -106,7 +107,8 @@ def test_the_twin_finds_the_delay_and_the_idle_input():
     assert taps.scales[~driving].max() < 0.5 * taps.scales[driving].min()
 
 
-def test_the_linear_model_recovers_a_linear_plant():
+def test_the_linear_model_recovers_a_linear_plant_from_a_sample_of_its_rows(monkeypatch):
+    monkeypatch.setattr(linear, "_MOST_ROWS", 120)
     (u, true, _), (later, expected, _) = (heater(seed, bend=np.positive) for seed in (0, 1))
     record = record_of((u, true))
     log = Log(*(torch.tensor(part)[:, None] for part in (later, expected[:20])))

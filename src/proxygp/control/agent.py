@@ -301,6 +301,7 @@ class Agent:
             **saving.arguments(state, given | {"fallback": fallback}, planner, device, module)
         )
         agent.restore(state)
+        agent.objective()  # builds its world now, and not within the first step
         return agent
 
     def state(self) -> dict[str, Any]:

@@ -30,7 +30,7 @@ class Arx(NamedTuple):
         fitted: list[Self] = []
         for order in orders:
             rows = usable_rows(record, order)
-            if fitted and len(rows) < max(3 * order * width, record.size // 3):
+            if fitted and len(rows) < max(3 * order * width, min(record.size, _MOST_ROWS) // 3):
                 break
             x, y = _regressors(record, rows, order), record.outputs[rows + 1]
             folds, errors, ahead = record.folds(rows, _FOLDS, horizon), [], []
