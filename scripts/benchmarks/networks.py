@@ -30,7 +30,7 @@ from proxygp.proxy.gp import Prior, ProxyGP
 ROWS, WIDTH, WIDE = 150, 32, 1024
 SMALL_SETS = ("yacht", "energy", "concrete", "boston", "wine")
 CASES = {"ensemble": SMALL_SETS, "relu": SMALL_SETS, "nuts": ("yacht", "concrete")}
-CASES["digits"] = ("digits",)
+CASES |= {"digits": ("digits",), "searched": SMALL_SETS}
 DECAYS = (1e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 
 Table = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -95,9 +95,13 @@ def ensemble(data: Table, seed: int) -> Scores:
     _, seconds = timed(lambda: proxygp.tune(Skip(x.shape[1]), x, y, seed))
     yield "tuned", -fitted(data, seed).log_density(x_test, y_test).mean(), seconds
     fan_in = fitted(data, seed, prior="default", tune_noise=True)
-    model = fan_in.model_
-    yield "fan-in", -fan_in.log_density(x_test, y_test).mean(), model.tune_seconds
+    yield "fan-in", -fan_in.log_density(x_test, y_test).mean(), fan_in.model_.tune_seconds
 
+
+def searched(data: Table, seed: int) -> Scores:
+    """The same, with the fan-in prior's scale and noise chosen by five folds."""
+    x_test, y_test = data[2:]
+    model = fitted(data, seed, prior="default", tune_noise=True).model_
     rows, (start,), template = model.scaled_rows(), model.priors(), model.posterior
     folds = assign_folds(rows, 5, seed)
 
@@ -240,7 +244,7 @@ def main() -> None:
     options = arguments.parse_args()
     torch.set_num_threads(1)
     results, deadline = Results(options.output), time.monotonic() + options.seconds
-    on_tables = {"ensemble": ensemble, "relu": relu, "nuts": nuts}
+    on_tables = {"ensemble": ensemble, "relu": relu, "nuts": nuts, "searched": searched}
     keys = [(c, n, s) for s in options.splits for c in options.cases for n in CASES[c]]
     for case, name, split in keys:
         key = {"case": case, "data": name, "split": split}

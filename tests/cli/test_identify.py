@@ -54,7 +54,7 @@ def runs_of(frame, tmp_path, **options):
 
 
 def test_from_a_log_to_an_exported_controller(proxygp, monkeypatch):
-    monkeypatch.setattr(plant, "_ROUNDS", 0)
+    monkeypatch.setattr(plant, "_ROUNDS", range(0))
     monkeypatch.setattr(identification, "_STEPS", 2)
     monkeypatch.setattr(knowledge, "_LEAST_EFFORT", 50)
     log().to_csv("log.csv", index=False)

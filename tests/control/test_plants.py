@@ -63,7 +63,7 @@ def plant():
     env, u = Oven(), np.random.default_rng(0).uniform(-1, 1, 60).repeat(3)
     y = [env.reset(seed=0)[0], *(env.step([each])[0] for each in u[:-1])]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plant_module, "_ROUNDS", 0)
+        patch.setattr(plant_module, "_ROUNDS", range(0))
         patch.setattr(plant_module, "_HORIZON", 15)
         return Plant().fit(u, np.array(y))
 

@@ -35,7 +35,7 @@ def plant():
     u, _, y = heater(0)
     y[100:103] = np.nan
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plant_module, "_ROUNDS", 0)
+        patch.setattr(plant_module, "_ROUNDS", range(0))
         patch.setattr(plant_module, "_HORIZON", 20)
         return Plant().fit(pd.DataFrame({"power": u}), pd.DataFrame({"heat": y}))
 
@@ -47,7 +47,7 @@ def test_a_free_run_beats_the_linear_model_and_its_band_is_honest(plant):
     assert mean.shape == std.shape == (400, 1) and (mean[:30, 0] == y[:30]).all()
     ours, theirs = (np.std((run[:, 0] - true)[30:]) for run in (mean, rival))
     assert ours < 0.5 * theirs and not plant.linear_wins_
-    assert 0.9 < np.mean(np.abs(mean[30:, 0] - y[30:]) < 1.96 * std[30:, 0])
+    assert np.mean(np.abs(mean[30:, 0] - y[30:]) < 1.96 * std[30:, 0]) > 0.9
     assert NOISE * 0.8 < std.min() < std[100:].mean() < 5 * NOISE
 
 
@@ -66,7 +66,7 @@ def test_a_saved_plant_simulates_alike_and_matches_columns_by_name(plant, tmp_pa
 
 def test_the_kernel_the_plain_path_and_single_steps_agree(plant):
     generator, fit = torch.Generator().manual_seed(0), plant.latent
-    gains = 0.02 * torch.rand(*fit.ensemble.model.outer.shape[:2], 1, generator=generator)
+    gains = 0.02 * torch.rand(6, 2 * fit.ensemble.model.outer.shape[1], 1, generator=generator)
     fast, plain = (Follower(fit, gains, compiled) for compiled in (True, False))
     u, _, y = (torch.tensor(part)[:, None] for part in heater(3, 40))
     y[7] = torch.nan

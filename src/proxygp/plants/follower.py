@@ -18,7 +18,7 @@ _SOURCE = Path(__file__).with_name("simulate.cpp")
 class Follower(nn.Module):
     """In the plant's own units. Its memory holds each member's state and load, then past inputs.
 
-    The load is a steady push on the state, which each surprise corrects by `gains` times itself.
+    The load is a steady push on the state, which each surprise corrects. `gains` are `Loads`'.
     """
 
     outer: Tensor
@@ -37,7 +37,10 @@ class Follower(nn.Module):
         self.inputs, self.outputs = len(inputs.mean), len(outputs.mean)
         self.lags = max(1, int(taps.max()) // self.inputs)
         self.sizes = [self.members * 2 * self.states, self.lags * self.inputs]
-        gains = torch.zeros(self.members, self.states, self.outputs) if gains is None else gains
+        if gains is None:
+            gains = torch.zeros(self.members, 2 * self.states, self.outputs)
+        outer, (faster, gains) = outer.clone(), gains.chunk(2, 1)
+        outer[..., inner.shape[2] :][..., : self.outputs] += faster
         buffers = {"outer": floats(outer), "inner": floats(inner), "gains": floats(gains)}
         buffers |= {"taps": taps, "input_mean": inputs.mean, "input_scale": inputs.scale}
         buffers |= {"output_mean": outputs.mean, "output_scale": outputs.scale}

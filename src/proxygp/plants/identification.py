@@ -18,6 +18,7 @@ MOST_SIGNALS = 12  # inputs, and outputs: a step of training is cubic in the num
 LEAST_ROWS = 40
 _HIDDEN = (1, 2, 3, 4, 6, 8, 12)
 _AS_GOOD = 0.1  # in the logarithm of an error
+_PATIENCE = 4  # rounds
 _STEPS = 10  # of training, between two looks at the held-out blocks
 
 
@@ -52,8 +53,11 @@ class Fit(NamedTuple):
         return cls(scalers, Span(*state["span"]), ensemble, state["errors"])
 
 
-def identified(record: Record, arx: Arx, span: Span, rounds: int, tuned: bool, seed: int) -> Fit:
-    """Up to four structures race, and the winner trains for `rounds` more."""
+def identified(record: Record, arx: Arx, span: Span, rounds: range, tuned: bool, seed: int) -> Fit:
+    """Up to four structures race, and the winner trains for some `rounds` more.
+
+    Past the first number in that range, it goes on only while it improves.
+    """
     generator, choices = stream(seed, "plant", record.size), [Taps.latest(record.inputs.shape[1])]
     if tuned and not (found := tuned_taps(record, seed)).same(choices[0]):
         choices.append(found)
@@ -68,10 +72,14 @@ def identified(record: Record, arx: Arx, span: Span, rounds: int, tuned: bool, s
         enough = next(i for i, start in enumerate(starts) if start.loss <= least + _AS_GOOD)
         runners += starts[enough : enough + 2]
     tried = list(runners)
-    for left in (len(runners), 2, *[1] * rounds):
+    for left in (len(runners), 2, *[1] * rounds.start):
         leaders = sorted(runners, key=lambda fit: fit.loss)[:left]
         runners = [fit.trained(record, _STEPS, generator) for fit in leaders]
         tried += runners
+    for _ in rounds:
+        if min(fit.loss for fit in tried) < min(fit.loss for fit in tried[-_PATIENCE:]):
+            break
+        tried.append(tried[-1].trained(record, _STEPS, generator))
     return min(tried, key=lambda fit: fit.loss)
 
 

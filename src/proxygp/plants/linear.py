@@ -110,7 +110,11 @@ def state_space(record: Record, arx: Arx, taps: Tensor, hidden: int) -> Tensor:
     if roots.abs().max() > 1:  # a start that runs away cannot be improved
         weights[:, :states] = (vectors * roots / roots.abs().clamp_min(1) @ vectors.pinverse()).real
     unexplained = after - x[:, :-size] @ weights[:, :-size].mT
-    weights[:, -size:] = _filter_gain(weights[:, :states], unexplained, surprise)
+    both = torch.cat([unexplained, surprise], 1)
+    moments, motion = both.mT @ both / len(both), weights[:, :states]
+    moments += (0.01 * moments.diagonal() + 1e-9).diag()
+    # Least squares may give a filter that is not stable.
+    weights[:, -size:] = kalman_gain(motion, moments, motion[:, :size])
     return weights
 
 
@@ -123,18 +127,15 @@ def _shrunk(arx: Arx, record: Record, rows: Tensor) -> Arx:
     return arx._replace(weights=_ridge(x, y, penalties))
 
 
-def _filter_gain(motion: Tensor, unexplained: Tensor, surprise: Tensor) -> Tensor:
-    """Kalman's, which makes a stable filter where least squares may not."""
-    states, size = len(motion), surprise.shape[1]
-    both = torch.cat([unexplained, surprise], 1).numpy()
-    moments = both.T @ both / len(both)
-    moments += np.diag(0.01 * moments.diagonal() + 1e-9)
+def kalman_gain(motion: Tensor, covariance: Tensor, otherwise: Tensor) -> Tensor:
+    """`covariance` is of the noise in the next state and in the reading, of the first entries."""
+    (states, size), moments = otherwise.shape, covariance.numpy()
     q, cross, r = moments[:states, :states], moments[:states, states:], moments[states:, states:]
     a, c = motion.numpy(), np.eye(size, states)
     try:
         p = solve_discrete_are(a.T, c.T, q, r, s=cross)
     except (np.linalg.LinAlgError, ValueError):  # no reading shows some lasting part of the state
-        return motion[:, :size]
+        return otherwise
     return torch.from_numpy((a @ p @ c.T + cross) @ np.linalg.inv(c @ p @ c.T + r))
 
 

@@ -7,35 +7,39 @@ from torch import Tensor
 from torch.nn import functional
 
 from proxygp.plants.identification import Fit
+from proxygp.plants.linear import kalman_gain
 from proxygp.plants.logs import Record
 
-_RATE = 0.04  # the share of a lasting surprise that each step puts down to the load
+# In a step, the load wanders by what would move the outputs `_WANDER` noises within `_STEPS`.
+_WANDER, _STEPS = 0.3, 15
 _OTHER_LOADS = 0.1  # their size, beside those that act as an input does
 
 
 class Loads(NamedTuple):
-    gains: Tensor  # [members, states, outputs]: what a surprise adds to the load
+    gains: Tensor  # [members, 2 × states, outputs]: what a surprise adds to the state and the load
     of_inputs: Tensor  # [members, states, inputs]: the load that stands for a shift of each
 
 
 def loads(fit: Fit, record: Record) -> Loads:
-    """From each member's mean slopes along the record."""
+    """A Kalman filter for each member's mean slopes along the record, with the load in its state."""
     ensemble, model = fit.ensemble, fit.ensemble.model
     windows = record.windows((1, 64), fit.span.lead, 1, torch.Generator().manual_seed(0))
     units = ensemble.simulated(record, windows).units[-1:]
     slopes = model.slopes(units)[1].mean((0, 2)).double()
     states, size, count = slopes.shape[1], model.outputs, record.inputs.shape[1]
     of_inputs = slopes[..., states:-1] @ functional.one_hot(ensemble.taps % count, count).double()
-    shown, same = torch.eye(size, states).double(), torch.eye(states).double()
-    fading = slopes[..., :states] - model.parts()[2].double() @ shown
-    lasting = shown @ (same - fading).pinverse()  # the surprise that a load leaves for ever
-    prior = of_inputs @ of_inputs.mT
-    prior = prior + _OTHER_LOADS**2 * (prior.diagonal(0, 1, 2) + 1e-9).diag_embed()
-    gains = _RATE * prior @ lasting.mT @ (lasting @ prior @ lasting.mT).pinverse()
-    # A slow filter needs a slower load, or the two would swing. Twice the gain must still settle.
-    for _ in range(12):
-        above = torch.cat([fading, same.expand_as(fading)], 2)
-        below = torch.cat([-4 * gains @ shown, same.expand_as(fading)], 2)
-        swings = torch.linalg.eigvals(torch.cat([above, below], 1)).abs().amax(1) > 1 + 1e-6
-        gains = gains.where(~swings[:, None, None], gains / 2)
-    return Loads(gains.float(), of_inputs.float())
+    noise, gains = fit.errors[0].clamp_min(1e-4), []
+    each = slopes[..., :states], model.parts()[2].double(), of_inputs
+    for motion, learned, driven in zip(*each, strict=True):
+        reach = torch.stack([motion.matrix_power(k)[:size] for k in range(_STEPS)]).sum(0)
+        prior = driven @ driven.mT
+        prior += _OTHER_LOADS**2 * (prior.diagonal() + 1e-9).diag()
+        # One load for each output, which is as many as readings can tell apart.
+        loaded = prior @ reach.mT @ (reach @ prior @ reach.mT).pinverse() * noise
+        joint = torch.block_diag(motion, torch.eye(size))
+        joint[:states, states:] = loaded
+        sources = torch.block_diag(learned * noise, _WANDER * torch.eye(size))
+        sources = torch.cat([sources, functional.pad(noise.diag(), (0, size))])
+        gain = kalman_gain(joint, sources @ sources.mT, functional.pad(learned, (0, 0, 0, size)))
+        gains.append(torch.cat([gain[:states] - learned, loaded @ gain[states:]]))
+    return Loads(torch.stack(gains).float(), of_inputs.float())

@@ -20,7 +20,7 @@ from proxygp.plants.logs import Log, Record
 from proxygp.runtime import plain_autograd, serial_torch, standard_defaults
 from proxygp.storage import PathLike, read_state, write_state
 
-_LEAD, _HORIZON, _ROUNDS = 30, 100, 10
+_LEAD, _HORIZON, _ROUNDS = 30, 100, range(10, 50)
 _CLEARLY = 0.05  # in the logarithm of an error
 
 Simulation = NDArray[np.float64] | tuple[NDArray[np.float64], NDArray[np.float64]]

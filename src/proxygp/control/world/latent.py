@@ -27,7 +27,7 @@ from proxygp.plants.logs import Record
 from proxygp.runtime import stream
 from proxygp.settings import Settings
 
-_LEAD, _HORIZON, _ROUNDS, _STEPS = 20, 30, 1, 4
+_LEAD, _HORIZON, _ROUNDS, _STEPS = 20, 30, range(1, 1), 4
 _REBUILD_GROWTH = 2  # of the rows, after which the structure is chosen again
 _IMAGINED_LOAD = 0.15  # of an action's half range
 
