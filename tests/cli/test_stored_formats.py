@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
-from proxygp import Agent, Classifier, Optimizer, Regressor
+from proxygp import Agent, Classifier, NetworkPrior, Optimizer, Plant, Regressor
 from proxygp.reporting.run_record import read_record
 from proxygp.reporting.settings import flattened
 
@@ -148,3 +148,36 @@ def test_a_search_of_format_2_keeps_its_history_and_goes_on(second):
     search = Optimizer.load(folder / "search.pt")
     assert search.trials.to_csv(lineterminator="\n") == then["trials"]
     assert search.pending == then["pending"] and search.ask()[0] not in then["pending"]
+
+
+@pytest.fixture
+def third():
+    folder = FORMATS[2] / "objects"
+    return folder, json.loads((folder / "expected.json").read_text())
+
+
+def test_an_agent_of_format_3_keeps_its_policy_and_its_value(third):
+    folder, then = third
+    agent, x = Agent.load(folder / "value.pt", device="cpu"), torch.tensor([[0.6, 0.8, 1]]).double()
+    now = [agent.policy()(x).item(), agent.knowledge.value(x).item()]
+    np.testing.assert_allclose(now, then["value"], rtol=1e-3)
+    step = agent.dynamics.world.step(x, torch.ones(1, 1))
+    np.testing.assert_allclose([*step.next_states[0], step.rewards[0]], then["step"], rtol=1e-3)
+
+
+def test_a_plant_of_format_3_and_its_agent_simulate_as_they_did(third):
+    folder, then = third
+    now = Plant.load(folder / "plant.pt").simulate(np.ones(8), [0, 0.1], True, model="latent")
+    np.testing.assert_allclose(now, then["plant"], atol=1e-4)
+    agent = Agent.load(
+        folder / "history.pt", lambda s, a, n, target: -(n[..., 0] - target[0]).abs()
+    )
+    assert agent.counts["violations"] == 1 and agent.recipe.targets.tolist() == [[0.5]]
+    values = agent.objective().starting_at(torch.tensor(then["state"]).double(), explore=False)
+    np.testing.assert_allclose(values(torch.ones(6, 1, 1)), then["history"], rtol=1e-3)
+
+
+def test_a_prior_of_format_3_keeps_its_scales(third):
+    folder, then = third
+    prior = NetworkPrior.load(folder / "prior.pt")
+    assert [float(std.mean()) for std in prior.std.values()] == pytest.approx(then["prior"])

@@ -16,6 +16,7 @@ from torch import Tensor
 from proxygp.control import saving
 from proxygp.control.actor import Actor
 from proxygp.control.background import Background
+from proxygp.control.batch import Batch
 from proxygp.control.data.experience import Experience, Transitions
 from proxygp.control.data.history import transitions_of
 from proxygp.control.data.intake import Intake
@@ -233,27 +234,12 @@ class Agent:
         The second result holds the plans in progress: pass it back as `state` to refine them.
         An agent that reads history needs that. A batch shares `target`, or has a row of it each.
         """
-        states = self.task.observations.states(observation, self.recipe.has_gaps)
-        batch = torch.atleast_2d(states)
-        starts = np.ravel([False] * len(batch) if episode_start is None else episode_start)
-        if len(starts) != len(batch) or (state is not None and len(state) != len(batch)):
-            raise InputError(f"state and episode_start must each have {len(batch)} entries.")
-        targets, each = [target] * len(batch), [observation]
-        if states.dim() > 1:
-            each = [*map(self.task.observations.shaped, batch)]
-            single = self.recipe.targets is not None and self.recipe.targets.shape[1] == 1
-            if np.ndim(target) == 2 or (single and np.shape(target) == (len(batch),)):
-                targets = list(target)
-        if len(targets) != len(batch):
-            raise InputError(f"target must be one for all, or have {len(batch)} rows.")
-        for own, aim in zip(each, targets, strict=True):
-            self.read(own, aim)
+        batch = Batch.of(self.recipe, observation, state, episode_start, target)
+        states = [*map(self.read, batch.observations, batch.targets)]
         self._collect(wait=False)
-        self._intake.shown(observation, batch[0])
-        if self.objective() is None:
-            self._learn(
-                wait=False
-            )  # from any transitions that were logged or observed before a first episode
+        self._intake.shown(observation, states[0])
+        if self.objective() is None:  # there may be transitions from before a first episode
+            self._learn(wait=False)
         if self.episode < self.recipe.settings.random_episodes and self.objective() is None:
             self.task.warn_once("The agent learns nothing until reset has begun random_episodes.")
         remembers = self.recipe.history or self.recipe.rate is not None
@@ -262,15 +248,14 @@ class Agent:
                 "Each call of predict starts an episode from rest, unless its second result is "
                 "passed back as state. This agent needs the steps before."
             )
+        decide = partial(Actor.planned, knowledge=self.knowledge, explore=not deterministic)
         actors, actions, self._has_predicted = [], [], True
-        for i, own in enumerate(each):
+        for own, aim, actor in zip(batch.observations, batch.targets, batch.actors, strict=True):
             self._draws += not deterministic
             generator = stream(self.seed, "predict", 0 if deterministic else self._draws)
-            begins = state is None or starts[i]
-            actors.append(Actor(self.recipe, generator, self.episode, []) if begins else state[i])
-            decide = partial(Actor.planned, knowledge=self.knowledge, explore=not deterministic)
-            actions.append(actors[-1].act(own, targets[i], decide))
-        return np.stack(actions) if states.dim() > 1 else actions[0], actors
+            actors.append(actor or Actor(self.recipe, generator, self.episode, []))
+            actions.append(actors[-1].act(own, aim, decide))
+        return np.stack(actions) if batch.stacked else actions[0], actors
 
     @standard_defaults()
     def save(self, path: PathLike) -> None:

@@ -21,7 +21,7 @@ class Loads(NamedTuple):
 
 
 def loads(fit: Fit, record: Record) -> Loads:
-    """A Kalman filter for each member's mean slopes along the record, with the load in its state."""
+    """A Kalman filter for each member's mean slopes, with the load in its state."""
     ensemble, model = fit.ensemble, fit.ensemble.model
     windows = record.windows((1, 64), fit.span.lead, 1, torch.Generator().manual_seed(0))
     units = ensemble.simulated(record, windows).units[-1:]
