@@ -99,3 +99,17 @@ def kettle_loop(observation: Any) -> Any:
     """A cascade, in which the jacket is never asked for more than 78 °C."""
     liquid, jacket = observation
     return np.clip([0.12 + (min(78, 162 - 1.5 * liquid) - jacket) / 50], 0, 1)
+
+
+def print_kettle_log() -> None:
+    """An hour of steps in the heater, as CSV."""
+    env, levels = Kettle(), np.random.default_rng(10).uniform(0, 0.35, 48).repeat(15)
+    reading = env.reset(seed=10)[0]
+    print("t,heater,liquid,jacket")
+    for step, level in enumerate(levels):
+        print(f"{5 * step},{level:.3f},{reading[0]:.2f},{reading[1]:.2f}")
+        reading = env.step([level])[0]
+
+
+if __name__ == "__main__":
+    print_kettle_log()

@@ -166,12 +166,13 @@ def test_an_agent_of_format_3_keeps_its_policy_and_its_value(third):
 
 
 def test_a_plant_of_format_3_and_its_agent_simulate_as_they_did(third):
+    def reward(state, action, next_state, target):
+        return -(next_state[..., 0] - target[0]).abs()
+
     folder, then = third
     now = Plant.load(folder / "plant.pt").simulate(np.ones(8), [0, 0.1], True, model="latent")
     np.testing.assert_allclose(now, then["plant"], atol=1e-4)
-    agent = Agent.load(
-        folder / "history.pt", lambda s, a, n, target: -(n[..., 0] - target[0]).abs()
-    )
+    agent = Agent.load(folder / "history.pt", reward)
     assert agent.counts["violations"] == 1 and agent.recipe.targets.tolist() == [[0.5]]
     values = agent.objective().starting_at(torch.tensor(then["state"]).double(), explore=False)
     np.testing.assert_allclose(values(torch.ones(6, 1, 1)), then["history"], rtol=1e-3)

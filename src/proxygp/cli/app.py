@@ -1,6 +1,7 @@
 """Runs one command under Hydra, and turns Hydra's complaints into plain messages."""
 
 import importlib
+import logging
 import os
 import sys
 import warnings
@@ -36,6 +37,7 @@ _PLUGINS = {
 def run_app(command: str, arguments: Sequence[str]) -> None:
     schemas.register()
     register_defaults()
+    logging.getLogger("proxygp").setLevel(logging.WARNING)  # Hydra would print every event
 
     def task(config: DictConfig) -> float | None:
         return _run_job(command, config)
