@@ -184,6 +184,11 @@ def test_bad_settings_are_refused_before_a_step(keys, said):
         Agent(Oven(), **keys)
 
 
+def test_limits_keep_plans_long_under_a_value():
+    agent = Agent(Oven(), value=True, limits={0: (0, 1)}, fallback=np.negative)
+    assert agent.recipe.search(guided=True).horizon == 30
+
+
 def test_what_is_missing_is_named(plant):
     with pytest.warns(UserWarning, match="limits cannot protect"):
         Agent(Oven(), limits={0: (0, 1)})

@@ -87,6 +87,8 @@ class Recipe:
             if settings.history is True:
                 raise SettingError(needs[0], " does not apply to a model that reads history.")
             settings = replace(settings, world="posterior")
+        if settings.limits and isinstance(planner, Auto):  # short plans would see one too late
+            planner = Auto(**{"horizon": planner.alone.horizon} | planner.keys)
         recipe = cls(task, settings, planner, model, history=settings.history is True)
         recipe._check_plant_keys()
         recipe._require_memory()
@@ -166,7 +168,7 @@ class Recipe:
         settings, task = self.settings, self.task
         if settings.value != AUTO:
             return bool(settings.value)
-        if self.history or settings.limits:  # only long plans see a limit coming
+        if self.history or settings.limits:
             return False
         if task.dynamics or settings.world == "posterior" or not isinstance(self.planner, Auto):
             return False
