@@ -220,8 +220,11 @@ def _rewards(
 class Learner(Protocol):
     """Learning gives a new learner, so an update that fails or is interrupted changes nothing."""
 
-    rows: int  # that it has learned from
     metrics: Metrics
+
+    @property
+    def rows(self) -> int:
+        """That it has learned from."""
 
     def state(self) -> dict[str, Any] | None:
         """As tensors and plain data."""
