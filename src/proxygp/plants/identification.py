@@ -72,7 +72,8 @@ def identified(record: Record, arx: Arx, span: Span, rounds: range, tuned: bool,
         enough = next(i for i, start in enumerate(starts) if start.loss <= least + _AS_GOOD)
         runners += starts[enough : enough + 2]
     tried = list(runners)
-    for left in (len(runners), 2, *[1] * rounds.start):
+    heats = 1 + rounds.start // 5  # larger models start slowly, so a long race waits for them
+    for left in (*[len(runners)] * heats, 2, *[1] * rounds.start):
         leaders = sorted(runners, key=lambda fit: fit.loss)[:left]
         runners = [fit.trained(record, _STEPS, generator) for fit in leaders]
         tried += runners
