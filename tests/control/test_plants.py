@@ -9,10 +9,12 @@ import torch
 from scipy.stats import norm
 
 from proxygp import Agent, Plant
-from proxygp.control import knowledge
+from proxygp.control import knowledge, mountain_car
+from proxygp.control.data.experience import Transitions
 from proxygp.control.objective.limits import Guard, Limits
 from proxygp.control.settings import AgentSettings
 from proxygp.control.world.base import Steps
+from proxygp.control.world.hidden_state import gain_from_history
 from proxygp.plants import plant as plant_module
 
 QUICK = {"horizon": 15, "trajectories": 32}
@@ -93,6 +95,23 @@ def test_history_turns_itself_on_and_survives_a_file(tmp_path):
     first, *others = (held(frozen(twin), Oven(), 0.8, 30) for twin in twins)
     assert abs(first[0, -10:].mean() - 0.8) < 0.05
     np.testing.assert_array_equal(others, [first] * 2)
+
+
+@pytest.mark.parametrize("seed", [0, 7])  # where the wall makes history look a sixth better
+def test_rare_hits_on_a_wall_are_not_taken_for_hidden_state(seed):
+    def without_the_wall(state, action):
+        speed = state[..., 1] + 0.0015 * action[..., 0] - 0.0025 * (3 * state[..., 0]).cos()
+        return torch.stack([state[..., 0] + speed, speed], -1)
+
+    env, rows = gymnasium.make("MountainCarContinuous-v0"), []
+    world = Agent(env, mountain_car.reward, dynamics=without_the_wall).knowledge.dynamics.world
+    state = env.reset(seed=seed)[0]
+    for strength in np.random.default_rng(seed).uniform(0.8, 1, 200):
+        action = np.float32([strength * (0.25 if state[1] > 0 else -1)])
+        rows.append((0, state, action, 0, state := env.step(action)[0], 0))
+    seen = Transitions(*(torch.tensor(np.array(p)).double() for p in zip(*rows, strict=True)))
+    assert seen.states[:, 0].min() < -1.19
+    assert gain_from_history(world, seen, 0) is None
 
 
 def test_history_serves_a_learned_reward():

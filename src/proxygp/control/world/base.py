@@ -81,16 +81,17 @@ class World(ABC):
         """Real steps, with this world's states in place of the observations."""
         return seen
 
+    def gaps(self, seen: Transitions) -> Tensor:
+        """The latest readings less their forecast from the step before, `[rows, entries]`."""
+        if not (last := seen.take(slice(-_ERROR_ROWS, None))).size:
+            return last.next_states.new_zeros(1, self.size)
+        expected = self._expected(last.states, last.actions)
+        return state_changes(expected, last.next_states, self.task.angles)
+
     def errors(self, seen: Transitions) -> Tensor:
         """How far readings lie from their forecast, `[horizon, entries]`, if errors add up."""
-        last = seen.take(slice(-_ERROR_ROWS, None))
-        gaps = last.next_states[:1].new_zeros(1, self.size)
-        if last.size:
-            gaps = state_changes(
-                self._expected(last.states, last.actions), last.next_states, self.task.angles
-            )
         steps = torch.arange(1, _ERROR_HORIZON + 1)[:, None]
-        return (gaps.square().mean(0) * steps).sqrt().to(self.device)
+        return (self.gaps(seen).square().mean(0) * steps).sqrt().to(self.device)
 
     def step(
         self,

@@ -15,6 +15,7 @@ from proxygp.plants.logs import Record
 _FIRST_ROWS, _LAST_ROWS, _GROWTH = 60, 5000, 1.2
 _MOST_SIGNALS = 8  # a wider world gains more from its own networks than it could from history
 _HORIZON = 8
+_MEDIAN_OF_NORMAL = 0.6745  # of its absolute value
 _UNEXPLAINED, _CLEARLY, _AS_GOOD = 0.2, 0.9, 1.25
 
 
@@ -36,9 +37,12 @@ def gain_from_history(world: World | None, seen: Transitions, known: int) -> flo
     if world is None or not _is_due(world, known, seen.size):
         return None
     whole = seen.whole()
-    unexplained = world.errors(whole)[0].cpu()
+    gaps = world.gaps(whole)
+    # The median, since a rare hit on a wall is hard to predict and yet hides nothing.
+    usual = gaps.abs().median(0).values / _MEDIAN_OF_NORMAL
+    unexplained = gaps.square().mean(0).sqrt()
     changes = state_changes(whole.states, whole.next_states, world.task.angles).std(0)
-    if not (moves := changes > 0).any() or _mean((unexplained / changes)[moves]) < _UNEXPLAINED:
+    if not (moves := changes > 0).any() or _mean((usual / changes)[moves]) < _UNEXPLAINED:
         return None
     if not enough(logs := logs_of(seen.take(slice(-_LAST_ROWS, None)), world.task.actions)):
         return None
