@@ -124,6 +124,21 @@ def test_an_output_that_was_constant_is_predicted_on_its_scale_once_it_moves():
     assert errors[:, 2].max() < 1.2 and errors.mean() < 0.02
 
 
+def test_a_flag_is_imagined_on_or_off_as_often_as_it_really_is(device):
+    seen, generator = rows(1000), torch.Generator().manual_seed(0)
+    chances = torch.where(seen.actions[:, 0] > 0, 0.7, 0.0)
+    seen.states[:, 2] = 3.0 + 2 * (torch.rand(1000, generator=generator) < 0.5)
+    seen.next_states[:, 2] = 3.0 + 2 * (torch.rand(1000, generator=generator) < chances)
+    world = taught(seen, world="networks", device=device).dynamics.world
+    for action, chance in ((1, 0.7), (-1, 0)):
+        given = seen.states.to(device), torch.full((1000, 1), action, device=device).double()
+        drawn, likeliest = (world.step(*given, noise=n).next_states for n in (generator, None))
+        assert set(torch.cat([drawn, likeliest])[:, 2].tolist()) <= {3, 5}
+        assert float((drawn[:, 2] == 5).double().mean()) == pytest.approx(chance, abs=0.1)
+        assert likeliest[:, 2].median() == 3 + 2 * round(chance)
+        assert len(drawn[:, 0].unique()) == 1000
+
+
 def test_a_wide_state_shares_one_trunk():
     env = SimpleNamespace(observation_space=Box(-9, 9, (70,)), action_space=Box(-1, 1, (1,)))
     agent = Agent(env, value=False, world="networks", random_steps=0, device="cpu")

@@ -43,6 +43,11 @@ class Spread(NamedTuple):
         moved = self.high - self.low > ROUNDING * self.mean.abs()
         return (self.squares / max(1, self.rows)).sqrt() * moved
 
+    def two_valued(self) -> Tensor:
+        """Only rows that all lie at the ends have so large a variance (Bhatia and Davis)."""
+        most, deviation = (self.mean - self.low) * (self.high - self.mean), self.deviation()
+        return (deviation > 0) & (deviation.square() > (1 - 1e-6) * most)
+
     def scaler(self, constant: float = 1.0) -> Scaler:
         """No row is over ten scales from the mean. Columns that never moved get `constant`."""
         reach = (self.high - self.mean).maximum(self.mean - self.low)

@@ -22,12 +22,12 @@ from proxygp.runtime import stream
 from proxygp.settings import Settings
 
 _WIDTH, _DEPTH, _CRITICS = 128, 2, 2
-_UPDATES_PER_ROW, _BATCH, _POLICY_EVERY = 2, 256, 2
+_UPDATES_PER_ROW, _BATCH, _POLICY_EVERY = 4, 256, 2
 _IMAGINED_PER_UPDATE, _REAL_PER_UPDATE = 96, 11
-_RATE, _DECAY, _TARGET_RATE, _TEMPERATURE_RATE = 1.5e-3, 0.03, 0.08, 0.01
+_RATE, _DECAY, _TARGET_RATE, _TEMPERATURE_RATE = 1e-3, 0.03, 0.05, 0.01
 _SETTLING_ROWS = 3000  # the rates fall slowly from here on: quick at first, and steady later
 _DISCOUNT = 0.99  # for each step of the simulator
-_OPTIMISM = 0.35  # 0 takes the lower critic, which stalls; 0.5 their mean, which can run away
+_OPTIMISM = 0.4  # 0 takes the lower critic, which stalls; 0.5 their mean, which can run away
 _LARGEST_ERROR = 10  # Huber's, in the critics' units
 
 

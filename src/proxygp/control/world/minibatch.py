@@ -31,7 +31,7 @@ _STEPS_PER_ROW, _BATCH, _LATEST = 1.5, 64, 0.2
 _RATE, _DECAY, _WARM_UP = 1e-2, 0.07, 20
 _RETUNE_GROWTH = 3
 _MOST_OWN_NETWORKS = 64  # wider states share an untuned trunk
-_WIDTH, _DEPTH = 32, 2
+_WIDTH, _DEPTH = 48, 2
 
 
 class NetworkDynamics:

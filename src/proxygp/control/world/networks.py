@@ -18,6 +18,7 @@ LOG_NOISE = -5.0, 1.0  # the bounds of a predicted log deviation
 # A predicted deviation is mostly the networks' own error. Drawn in full, it shakes a body so hard
 # that the policy never learns a fine gait; a part of it keeps the policy from relying on details.
 _DRAWN_NOISE = 0.3
+_SURE = 0.05  # a smaller chance is only the networks' error
 _STILL = 1e-9  # the scale of what has never moved
 
 
@@ -58,6 +59,11 @@ class NetworkWorld(World):
         self._low, self._high = (
             bound.to(self.device) for bound in (seen.states.low - margin, seen.states.high + margin)
         )
+        flags = seen.states.two_valued().nonzero()[:, 0]
+        self._flags, self._off, self._on = (
+            part.to(self.device)
+            for part in (flags, seen.states.low[flags], seen.states.high[flags])
+        )
         self._reward_range = plausible(seen.running, seen.final)
 
     def inputs(self, states: Tensor, actions: Tensor) -> Tensor:
@@ -92,9 +98,19 @@ class NetworkWorld(World):
             doubt = gap.square().mean(1) / (2 * RESOLUTION**2)
         if noise is not None:
             draws = torch.randn(change.shape, generator=noise).to(self.device)
+            draws.index_fill_(1, self._flags, 0)
             change = change + _DRAWN_NOISE * log_noise.clamp(*LOG_NOISE).exp() * draws
         after = torch.addcmul(self._change[0], change, self._change[1]).add_(states)
+        if len(self._flags):
+            after[:, self._flags] = self._switched(after[:, self._flags], noise)
         return Steps(states, actions, after.clamp_(self._low, self._high), None, None, doubt)
+
+    def _switched(self, means: Tensor, noise: torch.Generator | None) -> Tensor:
+        """A flag is on or off. Half a leg's contact would earn rewards that were never seen."""
+        chances, luck = (means - self._off) / (self._on - self._off), torch.tensor(0.5)
+        if noise is not None:
+            luck = torch.empty(means.shape).uniform_(_SURE, 1 - _SURE, generator=noise)
+        return self._on.where(chances > luck.to(self.device), self._off)
 
     def outcomes(self, steps: Steps) -> Steps:
         if self.task.reward is not None and not self._ends:
