@@ -16,7 +16,6 @@ from proxygp.control.world.base import World
 from proxygp.errors import InputError
 
 _DITHER = 0.15  # in the planners' box
-_PERSISTENCE = 0.7  # of the dither: white noise averages out before a body has moved
 
 
 class Search:
@@ -25,7 +24,7 @@ class Search:
     def __init__(self, actions: Actions, generator: torch.Generator) -> None:
         self._actions, self._generator = actions, generator
         self._searches: dict[int, Policy] = {}
-        self._carry, self._wander = torch.zeros(actions.size, 1), torch.zeros(actions.size)
+        self._carry = torch.zeros(actions.size, 1)
 
     def __call__(
         self, knowledge: Knowledge, world: World, state: Tensor, explore: bool
@@ -69,9 +68,7 @@ class Search:
 
         offset = self._searched(planner, returns)
         if dither:
-            fresh = torch.randn(len(offset), generator=self._generator)
-            self._wander = _PERSISTENCE * self._wander + (1 - _PERSISTENCE**2) ** 0.5 * fresh
-            offset = offset + dither * self._wander
+            offset = offset + dither * torch.randn(len(offset), generator=self._generator)
         return value.actions(state.to(world.device)[None], offset.to(world.device))[0].cpu()
 
     def _searched(self, planner: Planner, returns: Returns) -> Tensor:
