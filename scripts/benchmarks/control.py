@@ -33,11 +33,9 @@ METHODS = {
     "default_prior": "prior=default",
     "pets": "experiment=pets",
     "gp_mpc": "experiment=gp_mpc",
-    "episodic": "experiment=episodic episodes=8 stop_at_reward=160",
     "true_dynamics": "planner.dynamics=true max_timesteps=1 evaluate_every=1",
 }
 ONLY_FOR = {
-    "episodic": ["cartpole"],
     "true_dynamics": ["pendulum"],
     "gp_mpc": ["cartpole", "pendulum", "pendulum_learned", "reacher"],  # the short runs
 }
