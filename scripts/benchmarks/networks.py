@@ -184,6 +184,15 @@ def sampled_nll(net: nn.Module, prior: proxygp.NetworkPrior, data: Table, seed: 
     pyro.set_rng_seed(seed)
     start = nn.ParameterList([torch.randn(sum(sizes))])
     trained(start, lambda _: energy(start[0]), steps=2000)
+    # Under little noise Adam stops far from a mode, and a short chain would never get there.
+    polish = torch.optim.LBFGS(start, max_iter=1500, history_size=20, line_search_fn="strong_wolfe")
+
+    def slopes() -> Tensor:
+        polish.zero_grad()
+        (value := energy(start[0])).backward()
+        return value.detach()
+
+    polish.step(slopes)
     kernel = pyro.infer.NUTS(
         potential_fn=lambda at: energy(at["white"]), max_tree_depth=7, adapt_mass_matrix=False
     )
