@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from common import Results, parser
 from control import trainer_for
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from proxygp.control.loop.episodes import evaluate
 from proxygp.reporting.style import BLUE, GREY, RED, panels, save_figure
@@ -167,12 +168,14 @@ def draw(table: pd.DataFrame, path: Path) -> None:
             axis.annotate(
                 method,
                 (steps_taken, reward),
-                (0, 4),
+                (0, -11 if method == "TD-MPC2" else 4),
                 textcoords="offset points",
                 ha="center",
                 size=8,
             )
         axis.set(xscale="log", title=task.id.removeprefix("dm_control/"), xlabel="simulator steps")
+        axis.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axis.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
         axis.margins(0.1)
     for axis in axes[:, 0]:
         axis.set_ylabel("return")
