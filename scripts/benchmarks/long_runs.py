@@ -168,15 +168,14 @@ def draw(table: pd.DataFrame, path: Path) -> None:
             axis.annotate(
                 method,
                 (steps_taken, reward),
-                (0, -11 if method == "TD-MPC2" else 4),
+                (-18, -11) if method == "TD-MPC2" else (3, 3),  # clear of BRO's last point
                 textcoords="offset points",
-                ha="center",
                 size=8,
             )
         axis.set(xscale="log", title=task.id.removeprefix("dm_control/"), xlabel="simulator steps")
         axis.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axis.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
-        axis.margins(0.1)
+        axis.margins(0.13, 0.1)
     for axis in axes[:, 0]:
         axis.set_ylabel("return")
     figure.legend(
