@@ -50,7 +50,7 @@ def soft_actor_critic(seed: int, seconds: float) -> dict[str, Any]:
 def main() -> None:
     arguments = parser(__doc__, "step_cost")
     arguments.add_argument("--sac-seeds", type=int, nargs="*", default=[10, 11])
-    arguments.add_argument("--sac-seconds", type=float, default=240)
+    arguments.add_argument("--sac-seconds", type=float, default=400)
     options = arguments.parse_args()
     results, rival = Results(options.output), Results(options.output.with_name("sac.csv"))
     for rows, compiled in ((10_000, True), (10_000, False), (100_000, True)):
