@@ -18,7 +18,7 @@ from proxygp.settings import CONFIG_KEYS, Settings
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = ["storage", "native", "priors", "likelihoods", "proxy", "posteriors", "model", "tables"]
-LAYERS += ["estimators", "decisions", "plants", "control", "reporting", "networks", "cli"]
+LAYERS += ["estimators", "decisions", "nets", "plants", "control", "reporting", "networks", "cli"]
 HOMES = {"hydra": "cli", "omegaconf": "cli"}
 HOMES |= dict.fromkeys(("wandb", "wandb_workspaces", "matplotlib"), "reporting")
 

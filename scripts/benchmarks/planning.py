@@ -14,7 +14,7 @@ from torch import Tensor
 
 from proxygp import Agent
 from proxygp.control import cartpole
-from proxygp.control.world.posterior import PosteriorDynamics
+from proxygp.control.worlds.posterior import PosteriorDynamics
 from proxygp.posteriors.anchored import Anchored
 
 START = torch.tensor([0, 0, torch.pi, 0])

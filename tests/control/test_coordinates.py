@@ -5,7 +5,7 @@ import torch
 
 from proxygp import Agent
 from proxygp.control import pendulum
-from proxygp.control.world.coordinates import Coordinates, find_circles
+from proxygp.control.worlds.coordinates import Coordinates, find_circles
 from proxygp.storage import write_json
 
 SMALL = {"width": 16, "horizon": 3, "trajectories": 8, "device": "cpu", "learn_every": None}

@@ -10,9 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from proxygp import Agent
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.spread import Spread
-from proxygp.control.world.calibration import OnlineCalibration
-from proxygp.control.world.endings import Endings, running_rewards
-from proxygp.control.world.rewards import price_of_information
+from proxygp.control.worlds.calibration import OnlineCalibration
+from proxygp.control.worlds.endings import Endings, running_rewards
+from proxygp.control.worlds.rewards import price_of_information
 
 ENV = SimpleNamespace(observation_space=Box(-99, 99, (3,)), action_space=Box(-1, 1, (2,)))
 START, NEAR = torch.tensor([7.0, -0.5, -1.0]).double(), torch.zeros(3, dtype=torch.bool)

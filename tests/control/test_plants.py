@@ -11,10 +11,10 @@ from scipy.stats import norm
 from proxygp import Agent, Plant
 from proxygp.control import knowledge, mountain_car
 from proxygp.control.data.experience import Transitions
-from proxygp.control.objective.limits import Guard, Limits
+from proxygp.control.safety.limits import Guard, Limits
 from proxygp.control.settings import AgentSettings
-from proxygp.control.world.base import Steps
-from proxygp.control.world.hidden_state import gain_from_history
+from proxygp.control.worlds.base import Steps
+from proxygp.control.worlds.hidden_state import gain_from_history
 from proxygp.plants import plant as plant_module
 
 QUICK = {"horizon": 15, "trajectories": 32}

@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from proxygp.control.data.spread import Spread
-from proxygp.control.learning.heads import Softmax, SquashedGaussian
-from proxygp.control.networks.compiled import CompiledStack, stack_maker
-from proxygp.control.networks.stack import Shape, Stack
+from proxygp.control.learner.heads import Softmax, SquashedGaussian
 from proxygp.model.scaling import Scaler
+from proxygp.nets.compiled import CompiledStack, stack_maker
+from proxygp.nets.stack import Shape, Stack
 from proxygp.settings import Settings
 
 CPU = torch.device("cpu")

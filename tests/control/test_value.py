@@ -9,8 +9,8 @@ from scipy.linalg import solve_discrete_are
 
 from proxygp import Agent
 from proxygp.control import knowledge, recipe
-from proxygp.control.learning.value import Value
-from proxygp.control.world.minibatch import NetworkDynamics
+from proxygp.control.learner.value import Value
+from proxygp.control.worlds.minibatch import NetworkDynamics
 from proxygp.errors import InputError
 
 QUICK = {"value": True, "random_steps": 20, "learn_every": 10, "tune_rows": 30, "device": "cpu"}

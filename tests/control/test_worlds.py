@@ -11,7 +11,7 @@ from proxygp import Agent
 from proxygp.control.data.experience import Transitions
 from proxygp.control.objective.objective import Objective
 from proxygp.control.objective.terms import TerminalValue, reward
-from proxygp.control.world.base import Steps
+from proxygp.control.worlds.base import Steps
 
 ENV = SimpleNamespace(observation_space=Box(-99, 99, (3,)), action_space=Box(-2, 2, (1,)))
 FAR = torch.tensor([0, 0, 1e6]).double()

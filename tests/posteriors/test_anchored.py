@@ -9,7 +9,7 @@ from proxygp.posteriors.anchored.descent import CompiledDescent, PlainDescent, d
 from proxygp.posteriors.anchored.lbfgs import BatchedLBFGS
 from proxygp.posteriors.anchored.loss import Loss
 from proxygp.posteriors.anchored.training import train_on_all_rows
-from proxygp.posteriors.networks import Networks
+from proxygp.posteriors.ensembles import Networks
 from proxygp.priors.architecture import Architecture
 from proxygp.priors.units import UNITS, Unit
 from proxygp.proxy.gp import Prior

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from proxygp.posteriors import POSTERIORS
+from proxygp.posteriors.ensembles import NetworkPaths, Networks
 from proxygp.posteriors.members import mixing
-from proxygp.posteriors.networks import NetworkPaths, Networks
 from proxygp.priors.architecture import Architecture
 from proxygp.priors.units import UNITS
 from proxygp.proxy.gp import Prior

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.history import History
-from proxygp.control.data.watch import Event, Watch
 from proxygp.control.knowledge import Knowledge
 from proxygp.control.recipe import Recipe
+from proxygp.control.safety.watch import Event, Watch
 from proxygp.control.search import Search
-from proxygp.control.world.steered import within_rate
+from proxygp.control.worlds.steered import within_rate
 
 _DITHER, _LONGEST_DITHER = 0.1, 6  # of the action's range, and the decisions that it is held for
 

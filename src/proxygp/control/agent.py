@@ -22,20 +22,20 @@ from proxygp.control.data.history import transitions_of
 from proxygp.control.data.intake import Intake
 from proxygp.control.data.plant_log import plant_for
 from proxygp.control.data.transitions_file import read_transitions
-from proxygp.control.data.watch import Event, counts
 from proxygp.control.knowledge import Knowledge
-from proxygp.control.learning.export import as_onnx, require_onnx, scores_on_model
-from proxygp.control.learning.module import PolicyModule
-from proxygp.control.learning.value import Value
+from proxygp.control.learner.export import as_onnx, require_onnx, scores_on_model
+from proxygp.control.learner.module import PolicyModule
+from proxygp.control.learner.value import Value
 from proxygp.control.loop.agreement import warn_of_tempting_endings
 from proxygp.control.loop.trainer import train
 from proxygp.control.objective.objective import Objective
 from proxygp.control.planners import Planner
 from proxygp.control.recipe import Recipe
+from proxygp.control.safety.watch import Event, counts
 from proxygp.control.tally import Tally
 from proxygp.control.task.task import Given, Task
-from proxygp.control.world.base import Dynamics
-from proxygp.control.world.latent import LatentDynamics
+from proxygp.control.worlds.base import Dynamics
+from proxygp.control.worlds.latent import LatentDynamics
 from proxygp.errors import InputError
 from proxygp.plants.plant import Plant
 from proxygp.runtime import standard_defaults, stream

@@ -8,17 +8,17 @@ from typing import Any, Self
 import torch
 
 from proxygp.control.data.experience import Transitions
-from proxygp.control.learning.module import PolicyModule
-from proxygp.control.learning.value import Value
-from proxygp.control.objective.limits import Limits, Trespass
+from proxygp.control.learner.module import PolicyModule
+from proxygp.control.learner.value import Value
 from proxygp.control.objective.objective import Objective
 from proxygp.control.objective.terms import Information, Term, TerminalValue, reward
 from proxygp.control.recipe import Recipe
-from proxygp.control.world.base import Dynamics, Learner, World
-from proxygp.control.world.hidden_state import gain_from_history
-from proxygp.control.world.latent import LatentDynamics, LatentWorld
-from proxygp.control.world.minibatch import NetworkDynamics
-from proxygp.control.world.steered import Steered
+from proxygp.control.safety.limits import Limits, Trespass
+from proxygp.control.worlds.base import Dynamics, Learner, World
+from proxygp.control.worlds.hidden_state import gain_from_history
+from proxygp.control.worlds.latent import LatentDynamics, LatentWorld
+from proxygp.control.worlds.minibatch import NetworkDynamics
+from proxygp.control.worlds.steered import Steered
 from proxygp.runtime import plain_autograd, serial_torch, stream
 
 _CAUTION = 0.5

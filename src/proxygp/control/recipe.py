@@ -10,20 +10,20 @@ import torch
 from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
-from proxygp.control.data.watch import COUNTED
-from proxygp.control.learning.value import Value
+from proxygp.control.learner.value import Value
 from proxygp.control.planners import Planner
 from proxygp.control.planners.base import Sampling
 from proxygp.control.planners.choice import build_planner, built_in_keys, checked_planner
 from proxygp.control.planners.guided import Auto
+from proxygp.control.safety.watch import COUNTED
 from proxygp.control.settings import AUTO, MODEL_DEFAULTS, AgentSettings
 from proxygp.control.task.actions import Choices
 from proxygp.control.task.task import Task
-from proxygp.control.world.base import Dynamics
-from proxygp.control.world.known import KnownWorld
-from proxygp.control.world.latent import LatentDynamics
-from proxygp.control.world.minibatch import NetworkDynamics
-from proxygp.control.world.posterior import PosteriorDynamics
+from proxygp.control.worlds.base import Dynamics
+from proxygp.control.worlds.known import KnownWorld
+from proxygp.control.worlds.latent import LatentDynamics
+from proxygp.control.worlds.minibatch import NetworkDynamics
+from proxygp.control.worlds.posterior import PosteriorDynamics
 from proxygp.errors import InputError, SettingError
 from proxygp.memory import require_memory
 from proxygp.plants.identification import LEAST_ROWS, check_size

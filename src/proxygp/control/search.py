@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from proxygp.control.knowledge import Knowledge
-from proxygp.control.learning.value import Value
-from proxygp.control.objective.limits import Guard
+from proxygp.control.learner.value import Value
 from proxygp.control.objective.objective import Objective
 from proxygp.control.planners import Planner, Policy, Returns
+from proxygp.control.safety.limits import Guard
 from proxygp.control.task.actions import Actions
-from proxygp.control.world.base import World
+from proxygp.control.worlds.base import World
 from proxygp.errors import InputError
 
 _DITHER = 0.15  # in the planners' box

@@ -5,7 +5,7 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from proxygp.control.world.base import Metrics
+from proxygp.control.worlds.base import Metrics
 
 
 class Tally:

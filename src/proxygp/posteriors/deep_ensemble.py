@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from proxygp.errors import SettingError
+from proxygp.posteriors.ensembles import Networks, minibatch
+from proxygp.posteriors.ensembles.adam import Problem, log_variance
+from proxygp.posteriors.ensembles.ensemble import Ensemble, Layout
 from proxygp.posteriors.folds import assign_folds
-from proxygp.posteriors.networks import Networks, minibatch
-from proxygp.posteriors.networks.adam import Problem, log_variance
-from proxygp.posteriors.networks.ensemble import Ensemble, Layout
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.rows import Rows

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from proxygp.control.data.transitions_file import write_transitions
-from proxygp.control.data.watch import Event
 from proxygp.control.loop.trainer import Record, Trainer
+from proxygp.control.safety.watch import Event
 from proxygp.errors import InputError, RunError
 from proxygp.reporting.curves import draw_run
 from proxygp.reporting.run_record import read_record

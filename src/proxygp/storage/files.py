@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from proxygp.errors import InputError, RunError
-from proxygp.storage import old_models, old_runs
+from proxygp.storage import old_models, old_plants, old_runs
 from proxygp.storage.plain import plain
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # What takes each kind of file from a format to the next. Kinds that are not listed did not change.
 _MIGRATIONS: dict[int, dict[str, Callable[[dict[str, Any]], dict[str, Any]]]] = {
@@ -26,6 +26,12 @@ _MIGRATIONS: dict[int, dict[str, Callable[[dict[str, Any]], dict[str, Any]]]] = 
         "agent": old_runs.agent_from_2,
         "checkpoint": old_runs.checkpoint_from_2,
         "run record": old_runs.record_from_2,
+    },
+    3: {
+        "agent": old_runs.agent_from_3,
+        "checkpoint": old_runs.checkpoint_from_3,
+        "run record": old_runs.record_from_3,
+        "plant": old_plants.plant_from_3,
     },
 }
 

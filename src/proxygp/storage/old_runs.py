@@ -3,6 +3,7 @@
 from typing import Any
 
 from proxygp.settings import CONFIG_KEYS
+from proxygp.storage import old_agents, old_plants, old_safety
 from proxygp.storage.old_models import model_from_1
 
 _LEARNING = {"random_steps": 10, "learn_every": None, "explore": 0.0, "calibrate_online": False}
@@ -10,6 +11,26 @@ _SCHEDULE = {"max_timesteps": None, "evaluate_every": None, "evaluation_episodes
 _NO_VALUE = {"value": False, "world": "posterior", "discount": None}
 _NO_PLANT = {"history": False, "limits": None, "risk": 0.01, "max_action_change": None}
 _NO_PLANT |= {"max_missing": 0, "background": False}
+
+
+def agent_from_3(file: dict[str, Any]) -> dict[str, Any]:
+    for part in (old_agents, old_plants, old_safety):
+        part.agent_from_3(file["agent"])
+    return file
+
+
+def checkpoint_from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    trainer = checkpoint["trainer"]
+    for each in filter(None, (trainer, trainer["before_cut"])):
+        agent_from_3(each)
+    return record_from_3(checkpoint)
+
+
+def record_from_3(record: dict[str, Any]) -> dict[str, Any]:
+    if "planner" in (config := record["origin"]["config"]):
+        for part in (old_agents, old_safety):
+            part.config_from_3(config)
+    return record
 
 
 def agent_from_2(file: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from proxygp.cli.commands.evaluate import trained
 from proxygp.cli.job import Job
 from proxygp.cli.schemas.control import ExportConfig
-from proxygp.control.learning.export import require_onnx
+from proxygp.control.learner.export import require_onnx
 from proxygp.errors import SettingError
 from proxygp.storage import write_json
 

@@ -6,8 +6,8 @@ import torch
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.knowledge import Knowledge
-from proxygp.control.world.base import World
-from proxygp.control.world.coordinates import state_changes
+from proxygp.control.worlds.base import World
+from proxygp.control.worlds.coordinates import state_changes
 
 
 @torch.no_grad()

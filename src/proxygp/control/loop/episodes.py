@@ -10,11 +10,11 @@ from torch import Tensor
 
 from proxygp.control.actor import Actor
 from proxygp.control.data.intake import read_flag, read_reward
-from proxygp.control.data.watch import Event, counts
 from proxygp.control.knowledge import Knowledge
-from proxygp.control.learning.module import PolicyModule
+from proxygp.control.learner.module import PolicyModule
 from proxygp.control.loop.environments import OLD_API, Env, own_global_generators, start
 from proxygp.control.recipe import Recipe
+from proxygp.control.safety.watch import Event, counts
 from proxygp.errors import InputError, RunError
 from proxygp.runtime import stream
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Self
 from tqdm import tqdm
 
 from proxygp import checks
-from proxygp.control.data.watch import counts
 from proxygp.control.knowledge import Knowledge
 from proxygp.control.loop.agreement import compare_with_environment
 from proxygp.control.loop.environments import Env, make_env, own_global_generators, start
 from proxygp.control.loop.episodes import evaluate, steps
+from proxygp.control.safety.watch import counts
 from proxygp.control.settings import Schedule, TaskSettings
 from proxygp.control.task.task import Task
-from proxygp.control.world.known import KnownWorld
+from proxygp.control.worlds.known import KnownWorld
 from proxygp.errors import InputError
 
 if TYPE_CHECKING:

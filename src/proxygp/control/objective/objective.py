@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from proxygp.control.objective.limits import Guard
 from proxygp.control.objective.terms import Term
-from proxygp.control.world.base import Steps, World
+from proxygp.control.safety.limits import Guard
+from proxygp.control.worlds.base import Steps, World
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from proxygp.control.world.base import Steps
+from proxygp.control.worlds.base import Steps
 
 Term = Callable[[Steps], Tensor]
 

@@ -11,7 +11,7 @@ from proxygp.native.function import address, fields, padded
 from proxygp.posteriors.anchored import curvature
 from proxygp.posteriors.anchored.lbfgs import BatchedLBFGS
 from proxygp.posteriors.anchored.loss import Loss
-from proxygp.posteriors.networks.compiled import Description
+from proxygp.posteriors.ensembles.compiled import Description
 from proxygp.runtime import native_threads
 
 _SOURCE = Path(__file__).with_name("descent.cpp")

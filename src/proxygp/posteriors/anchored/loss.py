@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from proxygp.posteriors.networks import Networks
+from proxygp.posteriors.ensembles import Networks
 
 
 class Loss(NamedTuple):

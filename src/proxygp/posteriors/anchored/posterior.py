@@ -9,8 +9,8 @@ from proxygp.errors import InputError
 from proxygp.posteriors.anchored.lbfgs import HISTORY
 from proxygp.posteriors.anchored.loss import Loss
 from proxygp.posteriors.anchored.training import train_on_all_rows, train_on_minibatches
-from proxygp.posteriors.networks import Networks, minibatch
-from proxygp.posteriors.networks.ensemble import FLOAT32_LIMIT, OVERFLOW, Ensemble, Layout
+from proxygp.posteriors.ensembles import Networks, minibatch
+from proxygp.posteriors.ensembles.ensemble import FLOAT32_LIMIT, OVERFLOW, Ensemble, Layout
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.proxy.hyperpriors import target_variance

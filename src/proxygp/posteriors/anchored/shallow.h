@@ -1,6 +1,6 @@
 // Derivatives, in its weights, of a network with one hidden layer and one head.
 #pragma once
-#include "../networks/layers.h"
+#include "../ensembles/layers.h"
 
 class Shallow {
     // Where a factor's weights and its term's output layer start, and its state at the last block.

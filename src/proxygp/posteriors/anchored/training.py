@@ -10,8 +10,8 @@ from torch import Tensor
 
 from proxygp.posteriors.anchored.descent import descent
 from proxygp.posteriors.anchored.loss import Loss
-from proxygp.posteriors.networks import minibatch
-from proxygp.posteriors.networks.adam import Problem
+from proxygp.posteriors.ensembles import minibatch
+from proxygp.posteriors.ensembles.adam import Problem
 from proxygp.settings import Settings
 
 ROUND = 50

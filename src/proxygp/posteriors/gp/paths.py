@@ -8,10 +8,10 @@ from torch import Tensor
 from proxygp.memory import require_memory
 from proxygp.native.function import CompiledPaths
 from proxygp.posteriors.base import Paths
+from proxygp.posteriors.ensembles import NetworkPaths, Networks
 from proxygp.posteriors.gp.centres import sparse_fit
 from proxygp.posteriors.gp.compiled import corrected, library_for
 from proxygp.posteriors.gp.process import Kernel, Process
-from proxygp.posteriors.networks import NetworkPaths, Networks
 from proxygp.priors.architecture import OUTPUT_BIAS
 from proxygp.proxy.gp import Prior
 from proxygp.runtime import stream

@@ -1,0 +1,1 @@
+"""What keeps a plant safe: its limits, its fallback, and the checks of its readings."""
