@@ -16,7 +16,7 @@ _LEAST_RUN = 10  # whole readings in a row, somewhere
 
 
 class Signals(NamedTuple):
-    """The columns of the inputs, or of the outputs."""
+    """The columns of the inputs, the outputs or the disturbances."""
 
     role: str
     names: list[str]
@@ -24,6 +24,8 @@ class Signals(NamedTuple):
 
     @classmethod
     def of(cls, role: str, given: Any) -> "Signals":
+        if given is None:
+            return cls(role, [], False)
         if isinstance(given, pd.DataFrame):
             return cls(role, [str(name) for name in given.columns], True)
         return cls(role, [f"{role[:-1]}_{i}" for i in range(_matrix(role, given).shape[1])], False)
@@ -39,7 +41,7 @@ class Signals(NamedTuple):
             raise InputError(
                 f"{self.role} must be [steps, {len(self.names)}], not {list(values.shape)}."
             )
-        wrong = (values.abs() > _LARGEST) | (values.isnan() & (self.role == "inputs"))
+        wrong = (values.abs() > _LARGEST) | (values.isnan() & (self.role != "outputs"))
         for row, column in wrong.nonzero()[:1].tolist():
             raise InputError(
                 f"{self.role} has {values[row, column]} in row {row} of {self.names[column]!r}. "
@@ -48,13 +50,47 @@ class Signals(NamedTuple):
         return values
 
 
-def read_logs(inputs: Any, outputs: Any) -> tuple[list[Log], tuple[Signals, Signals]]:
+class Channels(NamedTuple):
+    """A model reads the disturbances as further inputs, after the others."""
+
+    inputs: Signals
+    outputs: Signals
+    disturbances: Signals
+
+    @property
+    def drivers(self) -> list[str]:
+        return self.inputs.names + self.disturbances.names
+
+    def drive(self, inputs: Any, disturbances: Any) -> Tensor:
+        """`[steps, drivers]`."""
+        u, names = self.inputs.read(inputs), self.disturbances.names
+        if (disturbances is None) == bool(names):
+            raise InputError(
+                f"The plant has the disturbances {names}. Give them as disturbances=."
+                if names
+                else "The plant was fitted without disturbances. Leave them out, or fit it again."
+            )
+        measured = self.disturbances.read(disturbances) if names else u[:, :0]
+        if len(measured) != len(u):
+            raise InputError(
+                f"A log has {len(u):,} rows of inputs and {len(measured):,} of disturbances. "
+                "Give both at the same times."
+            )
+        return torch.cat([u, measured], 1)
+
+
+def read_logs(inputs: Any, outputs: Any, disturbances: Any = None) -> tuple[list[Log], Channels]:
     inputs, outputs = _several(inputs), _several(outputs)
-    if len(inputs) != len(outputs):
-        raise InputError(f"There are {len(inputs)} logs of inputs and {len(outputs)} of outputs.")
-    signals = Signals.of("inputs", inputs[0]), Signals.of("outputs", outputs[0])
-    check_size(*(len(own.names) for own in signals))
-    logs = [Log(*map(Signals.read, signals, pair)) for pair in zip(inputs, outputs, strict=True)]
+    disturbances = [None] * len(inputs) if disturbances is None else _several(disturbances)
+    for role, own in (("outputs", outputs), ("disturbances", disturbances)):
+        if len(own) != len(inputs):
+            raise InputError(f"There are {len(inputs)} logs of inputs and {len(own)} of {role}.")
+    signals = Channels(*map(Signals.of, Channels._fields, (inputs[0], outputs[0], disturbances[0])))
+    check_size(len(signals.drivers), len(signals.outputs.names))
+    logs = [
+        Log(signals.drive(u, d), signals.outputs.read(y))
+        for u, y, d in zip(inputs, outputs, disturbances, strict=True)
+    ]
     for log in logs:
         if len(log.inputs) != len(log.outputs):
             raise InputError(

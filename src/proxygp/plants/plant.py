@@ -10,7 +10,7 @@ from torch import Tensor
 
 from proxygp import checks
 from proxygp.errors import InputError
-from proxygp.plants.arrays import Signals, read_logs
+from proxygp.plants.arrays import Channels, Signals, read_logs
 from proxygp.plants.excitation import excitation_notes
 from proxygp.plants.fitting import Span
 from proxygp.plants.follower import Follower
@@ -35,6 +35,8 @@ class Plant:
 
     Attributes:
         linear_wins_: Whether a linear model simulated held-out blocks better, and so is used.
+        channels: The `names` of its `inputs`, `outputs` and `disturbances`.
+        period_: The time between two rows, if it is known.
         notes_: What `fit` warned of.
     """
 
@@ -46,26 +48,36 @@ class Plant:
         checks.one_of("prior", prior, ("tuned", "default"))
         self.seed, self.prior = seed, prior
 
-    def fit(self, inputs: Any, outputs: Any) -> Self:
+    def fit(
+        self, inputs: Any, outputs: Any, disturbances: Any = None, *, period: float | None = None
+    ) -> Self:
         """`[steps, n]` arrays or frames, or lists of them. `outputs[t + 1]` answers `inputs[t]`.
 
-        An output may be NaN where a reading was dropped.
+        An output may be NaN where a reading was dropped. `disturbances` are measured inputs that
+        nobody controls.
         """
         with plain_autograd(), torch.no_grad(), serial_torch():
-            logs, signals = read_logs(inputs, outputs)
+            logs, channels = read_logs(inputs, outputs, disturbances)
             record = Record(logs)
             span = Span.within(record, _LEAD, _HORIZON)
             arx = Arx.best(record, span.horizon)
             latent = identified(record, arx, span, _ROUNDS, self.prior == "tuned", self.seed)
-            notes = excitation_notes(record, arx, signals[0].names)
-        self._know(logs, signals, latent, arx, notes)
+            notes = excitation_notes(record, arx, channels.drivers)
+        self._know(logs, channels, latent, arx, notes)
+        self.period_ = period
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return self
 
     @standard_defaults()
     def simulate(
-        self, inputs: Any, outputs: Any, return_std: bool = False, *, model: str = "best"
+        self,
+        inputs: Any,
+        outputs: Any,
+        return_std: bool = False,
+        *,
+        disturbances: Any = None,
+        model: str = "best",
     ) -> Simulation:
         """Run free under `inputs`, from the first `outputs`, whose rows begin the result.
 
@@ -73,7 +85,7 @@ class Plant:
         """
         self.check_fitted()
         checks.one_of("model", model, ("best", "latent", "linear"))
-        u, y = self.signals[0].read(inputs), self.signals[1].read(outputs)
+        u, y = self.channels.drive(inputs, disturbances), self.channels.outputs.read(outputs)
         if len(y) > len(u) or not y.isfinite().all(1).any():
             raise InputError(
                 f"outputs must be the first rows of the run, with a whole reading among them, and "
@@ -92,18 +104,35 @@ class Plant:
         """The file holds the logs too, from which an agent can start."""
         self.check_fitted()
         state = {"seed": self.seed, "prior": self.prior, "logs": self.logs, "notes": self.notes_}
-        models = {"signals": self.signals, "latent": self.latent.state(), "linear": self.linear}
+        models = {
+            "signals": self.channels,
+            "period": self.period_,
+            "latent": self.latent.state(),
+            "linear": self.linear,
+        }
         write_state(path, "plant", state | models)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         state = read_state(path, "plant")
-        plant, (inputs, outputs) = cls(state["seed"], state["prior"]), state["signals"]
-        logs, signals = [Log(*log) for log in state["logs"]], (Signals(*inputs), Signals(*outputs))
+        plant, logs = cls(state["seed"], state["prior"]), [Log(*log) for log in state["logs"]]
+        signals = Channels(*(Signals(*own) for own in state["signals"]))
+        plant.period_ = state["period"]
         plant._know(
             logs, signals, Fit.restored(state["latent"]), Arx(*state["linear"]), state["notes"]
         )
         return plant
+
+    @property
+    def signals(self) -> tuple[Signals, Signals]:
+        return self.channels.inputs, self.channels.outputs
+
+    @property
+    def ranges_(self) -> dict[str, tuple[float, float]]:
+        """The least and the greatest logged value of each channel."""
+        rows = np.concatenate([torch.cat(log[:2], 1) for log in self.logs])
+        ends = zip(np.nanmin(rows, 0).tolist(), np.nanmax(rows, 0).tolist(), strict=True)
+        return dict(zip(self.channels.drivers + self.channels.outputs.names, ends, strict=True))
 
     def check_fitted(self) -> None:
         if not hasattr(self, "latent"):
@@ -112,12 +141,12 @@ class Plant:
     def _know(
         self,
         logs: list[Log],
-        signals: tuple[Signals, Signals],
+        signals: Channels,
         fit: Fit,
         arx: Arx,
         notes: list[str],
     ) -> None:
-        self.logs, self.signals, self.latent, self.linear, self.notes_ = (
+        self.logs, self.channels, self.latent, self.linear, self.notes_ = (
             logs,
             signals,
             fit,

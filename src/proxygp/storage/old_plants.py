@@ -8,4 +8,4 @@ def agent_from_3(agent: dict[str, Any]) -> None:
 
 
 def plant_from_3(file: dict[str, Any]) -> dict[str, Any]:
-    return file
+    return file | {"signals": [*file["signals"], ("disturbances", [], False)], "period": None}
