@@ -22,3 +22,13 @@ def public_data():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=NO_GPU)])
 def device(request):
     return request.param
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A user may lack a compiler. In CI that would leave the C++ untested, so there it fails."""
+    report = yield
+    in_ci = os.environ.get("CI", "").lower() in ("true", "1")
+    if in_ci and report.skipped and "C++ compiler" in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", "CI needs a C++ compiler. Install g++."
+    return report

@@ -2,6 +2,8 @@ import shutil
 import subprocess
 import sys
 import warnings
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +13,11 @@ from scipy import special
 from proxygp import Regressor
 from proxygp.native import compiler
 from proxygp.native.function import address
+from proxygp.posteriors.gp.compiled import library_for
+from proxygp.priors.architecture import Architecture
 
-pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+pytest_plugins = ["pytester"]
+pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs the C++ compiler g++")
 
 ANSWER = """
 #include "answer.h"
@@ -41,7 +46,7 @@ def source(tmp_path):
 
 def forget():
     """As in a new process."""
-    compiler.load_library.cache_clear()
+    compiler._loaded.clear()
     compiler._warn_once.cache_clear()
 
 
@@ -71,13 +76,53 @@ def test_code_that_does_not_compile_shows_the_error_and_fails_its_tests(source):
     assert "Install" not in str(caught.value)
 
 
-def test_apples_clang_is_given_openmp_through_its_preprocessor(monkeypatch, tmp_path, source):
-    body = """case "$*" in
-        *"-Xpreprocessor -fopenmp"*-lomp*) exec g++ $(echo "$@" | sed s/-lomp/-fopenmp/);;
-        *-fopenmp*) exit 1;;
-    esac; exec g++ "$@" """
+def test_macos_links_only_pytorchs_openmp_even_if_the_compiler_has_its_own(
+    monkeypatch, tmp_path, source
+):
+    log = tmp_path / "arguments"
+    body = f'echo "$@" >> {log}; exec g++ $(echo "$@" | sed s/-lomp/-fopenmp/)'
     monkeypatch.setenv("CXX", str(script(tmp_path / "cxx", body)))
+    monkeypatch.setattr(compiler, "sys", SimpleNamespace(platform="darwin"))
     assert hasattr(compiler.load_library(source), "threaded")
+    (arguments,) = log.read_text().splitlines()
+    assert arguments.count("-fopenmp") == arguments.count("-Xpreprocessor -fopenmp") == 1
+    assert f"-L{Path(torch.__file__).with_name('lib')} " in arguments
+
+
+def test_a_build_is_tried_once_and_kept_only_if_it_agrees(tmp_path, source):
+    seen = []
+
+    def trial():
+        seen.append(library := compiler.load_library(source, trial))
+        return [torch.tensor(library.answer() if library else 42.0)]
+
+    for _ in ("built", "cached"):
+        assert compiler.load_library(source, trial).answer() == 42
+        assert [bool(library) for library in seen] == [True, False]
+        forget()
+    source.with_suffix(".h").write_text("#define ANSWER 43\n")
+    with pytest.warns(RuntimeWarning, match="gives wrong results"):
+        assert compiler.load_library(source, trial) is None
+    assert len(list((tmp_path / "proxygp").iterdir())) == 1
+
+
+def test_a_compiler_that_insists_on_fast_math_is_caught(monkeypatch, tmp_path):
+    # Each set of flags gets the same build, to save compiling four times.
+    body = f"""for last; do :; done
+    [ -f {tmp_path}/fast.so ] || g++ "$@" -ffast-math -c -o {tmp_path}/fast.o 2>/dev/null
+    g++ -shared -fopenmp {tmp_path}/fast.o -o {tmp_path}/fast.so; cp {tmp_path}/fast.so $last"""
+    body = body.replace('"$@"', '$(echo "$@" | sed "s/ -o .*//")')
+    monkeypatch.setenv("CXX", str(script(tmp_path / "cxx", body)))
+    with pytest.warns(RuntimeWarning, match="gives wrong results"):
+        assert library_for(Architecture("cosine", 1)) is None
+
+
+@pytest.mark.parametrize(("ci", "outcome"), [("", "skipped"), ("true", "failed")])
+def test_a_missing_compiler_fails_only_in_ci(pytester, monkeypatch, ci, outcome):
+    monkeypatch.setenv("CI", ci)
+    pytester.makeconftest((Path(__file__).parents[1] / "conftest.py").read_text())
+    pytester.makepyfile("import pytest\ndef test_it(): pytest.skip('needs a C++ compiler')")
+    pytester.runpytest().assert_outcomes(**{outcome: 1})
 
 
 def test_a_built_library_serves_later_processes(monkeypatch, source):
@@ -148,7 +193,9 @@ def test_an_unwritable_cache_is_done_without(monkeypatch, source):
     assert compiler.load_library(source).answer() == 42
 
 
-def test_vector_maths_matches_scipy(tmp_path):
+@pytest.mark.parametrize("default", ["", "-funsafe-math-optimizations", "-ffast-math"])
+def test_vector_maths_matches_scipy_whatever_the_compilers_default(monkeypatch, tmp_path, default):
+    monkeypatch.setenv("CXX", f"g++ {default}")
     functions = {
         "exp": (np.exp, 80, 0),
         "tanh": (np.tanh, 40, 3e-7),
@@ -164,3 +211,4 @@ def test_vector_maths_matches_scipy(tmp_path):
         x = torch.linspace(-reach, reach, 4096)
         library[f"of_{name}"](address(y := x.clone()))
         np.testing.assert_allclose(y, expected(x.double().numpy()), rtol=5e-7, atol=error)
+    assert np.float32(1e-30) * np.float32(1e-10) > 0  # loading it left denormal numbers alone

@@ -1,4 +1,4 @@
-"""Builds a source file with the system's C++ compiler, and caches the result on disk."""
+"""Builds a source file with the system's C++ compiler, checks the result, and caches it on disk."""
 
 import ctypes
 import hashlib
@@ -8,41 +8,61 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import warnings
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import product
 from pathlib import Path
 
 import torch
 
-from proxygp.runtime import native_threads
+from proxygp.runtime import native_threads, plain_autograd
+
+Trial = Callable[[], Sequence[torch.Tensor]]
+"""A small, fixed piece of work, done by the same code that calls `load_library`."""
 
 _HEADERS = Path(__file__).parent
-_FLAGS = ["-std=c++17", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC"]
-_HOST = "-march=native"
+# Some compilers reorder sums by default, which undoes the rounding by addition in maths.h.
+_FLAGS = ["-fno-fast-math", "-fno-unsafe-math-optimizations", "-fno-math-errno"]
+_FLAGS += ["-std=c++17", "-O2", "-ffp-contract=fast", "-shared", "-fPIC"]
+_TOLERANCE = 1e-3  # of the largest entry of each result of a trial
 _ERROR_LINES = 20
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
+_loaded: dict[object, ctypes.CDLL | None] = {}
+_on_trial: ContextVar[tuple[Path, ctypes.CDLL | None] | None] = ContextVar("trial", default=None)
 
-@cache
-def load_library(source: Path, **defines: int | str) -> ctypes.CDLL | None:
-    """The library of `source` under these macros, or None where it cannot be built.
 
-    Better flags are tried again in each process, so a lesser build lasts no longer than its cause.
+def load_library(
+    source: Path, trial: Trial | None = None, **defines: int | str
+) -> ctypes.CDLL | None:
+    """The library of `source` under these macros, or None where there is no sound build of it.
+
+    A new build is kept only if `trial` gives the same results with it as without. While `trial`
+    runs, this function returns first the build and then None, so do not cache what it returns.
     """
-    compiler = _compiler()
-    command = [*compiler, *_FLAGS, *(f"-D{name}={value}" for name, value in defines.items())]
+    if (tried := _on_trial.get()) and tried[0] == source:
+        return tried[1]
+    if (key := (source, *defines.items())) not in _loaded:
+        _loaded[key] = _best_build(source, trial, [f"-D{k}={v}" for k, v in defines.items()])
+    return _loaded[key]
+
+
+def _best_build(source: Path, trial: Trial | None, macros: list[str]) -> ctypes.CDLL | None:
+    """Each process tries the better flags again, so a lesser build lasts only while it must."""
+    compiler, complaint = _compiler(), ""
     code = b"".join(path.read_bytes() for path in _with_headers(source))
-    complaint = ""
-    # Best first. Some compilers have no OpenMP, and some cannot target the host.
-    for openmp, host in product(_openmp_flags(), ((_HOST,), ())):
-        flags = (*host, *openmp)
-        key = hashlib.sha256(code + repr((command, flags, _processor())).encode())
+    # Some compilers have no OpenMP, and some cannot target the host.
+    for openmp, host in product((_openmp_flags(), []), (["-march=native"], [])):
+        command = [*compiler, *_FLAGS, *macros, *host, *openmp]
+        key = hashlib.sha256(code + repr((command, _processor(), bool(trial))).encode())
         name = f"{source.stem}-{key.hexdigest()[:20]}.so"
         try:
-            library = _cached(name) or _built(name, [*command, *flags], source)
+            library = _cached(name) or _built(name, command, source, trial)
         except subprocess.CalledProcessError as error:
             complaint = error.stdout.decode(errors="replace") or str(error)
         except OSError as error:
@@ -62,18 +82,16 @@ def load_library(source: Path, **defines: int | str) -> ctypes.CDLL | None:
         )
     else:  # the tests take this warning for an error
         said = "\n".join(complaint.splitlines()[:_ERROR_LINES])
-        _warn_once(f"Could not compile {source.name}, {slower}. {compiler[0]} said:\n{said}")
+        _warn_once(f"Could not compile {source.name} with {compiler[0]}, {slower}.\n{said}")
     return None
 
 
-def _openmp_flags() -> list[tuple[str, ...]]:
-    """Apple's clang passes OpenMP only to its preprocessor, and brings no runtime for it.
-
-    PyTorch's is linked, because a second one in the process would abort it.
-    """
+def _openmp_flags() -> list[str]:
+    """On macOS, plain -fopenmp may link a second libomp beside PyTorch's, and that aborts."""
+    if sys.platform != "darwin":
+        return ["-fopenmp"]
     runtime = Path(torch.__file__).with_name("lib")
-    apple = ("-Xpreprocessor", "-fopenmp", f"-L{runtime}", f"-Wl,-rpath,{runtime}", "-lomp")
-    return [("-fopenmp",), apple, ()]
+    return ["-Xpreprocessor", "-fopenmp", f"-L{runtime}", f"-Wl,-rpath,{runtime}", "-lomp"]
 
 
 def _compiler() -> list[str]:
@@ -109,14 +127,25 @@ def _cached(name: str) -> ctypes.CDLL | None:
     return None
 
 
-def _built(name: str, command: list[str], source: Path) -> ctypes.CDLL:
+def _built(name: str, command: list[str], source: Path, trial: Trial | None) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         path = Path(scratch, name)
         arguments = [*command, f"-I{_HEADERS}", str(source), "-o", str(path)]
         subprocess.run(arguments, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        content = path.read_bytes()
-        _publish(name, content + hashlib.sha256(content).digest())
-        return _cached(name) or ctypes.CDLL(str(path))
+        library, content = ctypes.CDLL(str(path)), path.read_bytes()
+    if trial and not copy_context().run(_passes, trial, source, library):
+        raise OSError("Its build gives wrong results. Set CXX to another compiler, such as g++.")
+    _publish(name, content + hashlib.sha256(content).digest())
+    return library
+
+
+@plain_autograd()
+def _passes(trial: Trial, source: Path, library: ctypes.CDLL) -> bool:
+    _on_trial.set((source, library))
+    compiled = trial()
+    _on_trial.set((source, None))
+    pairs = zip(compiled, trial(), strict=True)
+    return all((own - plain).abs().max() <= _TOLERANCE * plain.abs().max() for own, plain in pairs)
 
 
 def _cache_directory() -> Path:

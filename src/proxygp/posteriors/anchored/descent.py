@@ -11,6 +11,7 @@ from proxygp.native.function import address, fields, padded
 from proxygp.posteriors.anchored import curvature
 from proxygp.posteriors.anchored.lbfgs import BatchedLBFGS
 from proxygp.posteriors.anchored.loss import Loss
+from proxygp.posteriors.ensembles.batch import trial_networks
 from proxygp.posteriors.ensembles.compiled import Description
 from proxygp.runtime import native_threads
 
@@ -21,9 +22,19 @@ _MAX_PLAIN_ENTRIES = 5e7
 def descent(loss: Loss, start: Tensor, stiff: Tensor) -> "PlainDescent | CompiledDescent":
     """`stiff` says which outputs need a preconditioner."""
     description = loss.networks.description()
-    if description is not None and description.is_shallow and (library := load_library(_SOURCE)):
+    if description and description.is_shallow and (library := load_library(_SOURCE, _trial)):
         return CompiledDescent(library, loss, start, stiff)
     return PlainDescent(loss, start, stiff)
+
+
+def _trial() -> list[Tensor]:
+    networks, start, x = trial_networks()
+    y = x.mT[None]
+    optimiser = descent(
+        Loss(networks, start, x, y, torch.ones_like(y)), start, torch.tensor([True])
+    )
+    optimiser.run(2, torch.arange(len(x)))
+    return [optimiser.cost(), optimiser.weights()]
 
 
 class PlainDescent:

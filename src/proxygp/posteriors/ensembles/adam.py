@@ -10,7 +10,7 @@ from torch import Tensor
 
 from proxygp.native.compiler import load_library
 from proxygp.native.function import address, fields, floats, padded
-from proxygp.posteriors.ensembles.batch import Networks
+from proxygp.posteriors.ensembles.batch import Networks, trial_networks
 from proxygp.posteriors.ensembles.compiled import Description
 from proxygp.runtime import native_threads
 
@@ -56,9 +56,15 @@ def log_variance(head: Tensor) -> Tensor:
 
 
 def adam(problem: Problem, start: Tensor) -> "PlainAdam | CompiledAdam":
-    if problem.networks.description() is not None and (library := load_library(_SOURCE)):
+    if problem.networks.description() is not None and (library := load_library(_SOURCE, _trial)):
         return CompiledAdam(library, problem, start)
     return PlainAdam(problem, start)
+
+
+def _trial() -> list[Tensor]:
+    networks, start, x = trial_networks(heads=2)
+    problem = Problem(networks, x, x.mT[:1], torch.ones(1, 2, len(x)), anchors=0 * start)
+    return [adam(problem, start).run([Step(torch.arange(len(x)), 1.0, 1.0)] * 2)]
 
 
 class PlainAdam:

@@ -9,6 +9,7 @@ from torch import Tensor
 from proxygp.posteriors.ensembles.compiled import Description, describe
 from proxygp.priors.architecture import OUTPUT_BIAS, Architecture
 from proxygp.proxy.gp import Prior
+from proxygp.runtime import stream
 
 _CHUNK_ACTIVATIONS = {"cpu": 2**20, "cuda": 2**27}
 
@@ -96,6 +97,15 @@ class Networks:
         per_row = self.groups * members * self._activations
         step = max(64, _CHUNK_ACTIVATIONS.get(self.device.type, 2**20) // per_row)
         return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def trial_networks(heads: int = 1) -> tuple[Networks, Tensor, Tensor]:
+    """Networks of every compiled unit, their whitened weights, and rows: to check a build with."""
+    units = Architecture("erf*relu + cosine(smoothness=1.5) + tanh*silu", 2, output_bias=True)
+    priors, generator = [Prior(units.fixed_values(), 1.0)] * heads, stream(0, "trial")
+    networks = Networks(units, 5, priors, torch.device("cpu"), heads=heads)
+    weights = torch.randn(1, 2, networks.size, generator=generator)
+    return networks, weights, torch.randn(40, 2, generator=generator)
 
 
 def _scales(

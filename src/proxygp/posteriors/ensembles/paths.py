@@ -9,7 +9,7 @@ from torch import Tensor
 from proxygp.native.compiler import load_library
 from proxygp.native.function import CompiledPaths, address, fields, floats, function_address
 from proxygp.posteriors.base import Paths
-from proxygp.posteriors.ensembles.batch import Networks
+from proxygp.posteriors.ensembles.batch import Networks, trial_networks
 from proxygp.posteriors.ensembles.compiled import Description
 from proxygp.runtime import native_threads
 
@@ -53,7 +53,7 @@ class NetworkPaths(Paths):
 
     def compiled(self) -> CompiledPaths | None:
         description = self._networks.description()
-        if description is None or (library := load_library(_SOURCE)) is None:
+        if description is None or (library := load_library(_SOURCE, _trial)) is None:
             return None
         weights = floats(self._weights)
         mixing = None if self._mixing is None else floats(self._mixing)
@@ -70,7 +70,7 @@ class NetworkPaths(Paths):
         return self._networks.predict(x, self._weights)[: self._outputs].to(x)
 
     def _evaluate(self, compiled: CompiledPaths, x: Tensor) -> Tensor:
-        library, rows = load_library(_SOURCE), x.shape[-1]
+        library, rows = load_library(_SOURCE, _trial), x.shape[-1]
         assert library is not None
         # The view and the expansion refuse any shape that the C++ would read beyond.
         x = x.contiguous().view(*x.shape[:-2], self._networks.architecture.input_dim, rows)
@@ -84,3 +84,8 @@ class NetworkPaths(Paths):
             native_threads(),
         )
         return result
+
+
+def _trial() -> list[Tensor]:
+    networks, weights, x = trial_networks()
+    return [NetworkPaths(networks, weights)(x.mT)]

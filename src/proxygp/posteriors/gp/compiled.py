@@ -15,11 +15,14 @@ from torch.nn import functional
 from proxygp.native.compiler import load_library
 from proxygp.native.function import CompiledPaths, address, floats, function_address
 from proxygp.posteriors.gp.centres import Centres
+from proxygp.posteriors.gp.process import Kernel
 from proxygp.priors.architecture import OUTPUT_BIAS, Architecture
 from proxygp.priors.units.base import Unit
 from proxygp.priors.units.cosine import Cosine
 from proxygp.priors.units.erf import Erf
 from proxygp.priors.units.relu import LeakyRelu, Relu
+from proxygp.proxy.gp import Prior
+from proxygp.runtime import stream
 
 _SOURCE = Path(__file__).with_name("kernel_sum.cpp")
 _DEGREES = {torch.float32: 7, torch.float64: 12}
@@ -50,6 +53,7 @@ def library_for(architecture: Architecture) -> ctypes.CDLL | None:
         return None
     return load_library(
         _SOURCE,
+        lambda: _trial(architecture),
         INPUTS=architecture.input_dim,
         KINDS=",".join(kinds),
         TERMS=",".join(str(sum(1 << atom for atom in term)) for term in architecture.terms),
@@ -77,13 +81,27 @@ def _precise_enough(
 ) -> tuple[_Sum, list[Tensor]]:
     """With little noise the weights are large and cancel, and float32 may not do. So try it."""
     single = _laid_out(centres, weights, torch.float32)
-    x = floats(centres.x[torch.linspace(0, len(centres.x) - 1, _TRIAL_POINTS).long()].mT)
-    found = x.new_zeros(_TRIAL_POINTS)
-    library.add_sum(ctypes.byref(single[0]), 0, address(x), *[_TRIAL_POINTS] * 2, address(found))
-    error = found - centres.kernel(x.mT.double(), centres.x) @ weights[0]
+    x = centres.x[torch.linspace(0, len(centres.x) - 1, _TRIAL_POINTS).long()].float()
+    error = _summed(library, single, x) - centres.kernel(x.double(), centres.x) @ weights[0]
     if error.square().mean() < _ROUNDING**2 * centres.kernel.noise:
         return single
     return _laid_out(centres, weights, torch.float64)
+
+
+def _summed(library: ctypes.CDLL, laid_out: tuple[_Sum, list[Tensor]], x: Tensor) -> Tensor:
+    """The first path's kernel functions at `[rows, inputs]`."""
+    points, found = floats(x.mT), torch.zeros(len(x))
+    library.add_sum(ctypes.byref(laid_out[0]), 0, address(points), len(x), len(x), address(found))
+    return found
+
+
+def _trial(architecture: Architecture) -> list[Tensor]:
+    x = torch.randn(8, architecture.input_dim, generator=stream(0, "trial")).double()
+    kernel = Kernel(architecture, Prior(architecture.typical_values(x, 1.0), 1.0), x.device)
+    if (library := library_for(architecture)) is None:
+        return [kernel(x, x).sum(1)] * len(_DEGREES)
+    centres, weights = Centres(kernel, x, torch.empty(0)), x.new_ones(1, len(x))
+    return [_summed(library, _laid_out(centres, weights, dtype), x) for dtype in _DEGREES]
 
 
 def _laid_out(centres: Centres, weights: Tensor, dtype: torch.dtype) -> tuple[_Sum, list[Tensor]]:
