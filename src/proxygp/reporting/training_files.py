@@ -106,12 +106,18 @@ def draw_rewards(directory: Path, trainer: Trainer) -> None:
 
 def _evaluations(trainer: Trainer) -> pd.DataFrame:
     columns = ["timesteps", "episode", "steps", "reward", *trainer.agent.recipe.counted]
-    return pd.DataFrame(trainer.evaluations, columns=columns)
+    return _with_success(pd.DataFrame(trainer.evaluations, columns=[*columns, "success"]))
 
 
 def _episodes(trainer: Trainer) -> pd.DataFrame:
     columns = [field.name for field in fields(Record)]
     table = pd.DataFrame(map(asdict, trainer.records), columns=columns)
     for name in trainer.agent.recipe.counted:
-        table[name] = [own[name] for own in trainer.diagnostics]
-    return table
+        counts = [own[name] for own in trainer.diagnostics]
+        table.insert(table.columns.get_loc("finished"), name, counts)
+    return _with_success(table)
+
+
+def _with_success(table: pd.DataFrame) -> pd.DataFrame:
+    """The column is there only if the environment reports it."""
+    return table.drop(columns="success") if table.success.isna().all() else table

@@ -40,7 +40,7 @@ def run(config: EvaluateConfig, job: Job) -> float:
 
 
 @contextmanager
-def trained(run: str, device: str, job: Job) -> Iterator[Trainer]:
+def trained(run: str, device: str, job: Job, trust: bool = False) -> Iterator[Trainer]:
     directory = job.path(run)
     if not training_files.started(directory):
         raise InputError(f"run={directory} holds no training run. Give one of `proxygp train`.")

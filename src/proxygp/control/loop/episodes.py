@@ -6,6 +6,7 @@ from copy import deepcopy
 from itertools import count
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from proxygp.control.actor import Actor
@@ -26,13 +27,14 @@ class Step(NamedTuple):
     next_observation: Any
     terminated: bool
     last: bool
+    success: bool | None  # of the episode so far, if the environment reports it
 
 
 def steps(
     recipe: Recipe, env: Env, first: tuple[Any, dict[str, Any]], act: Callable[..., Any], name: str
 ) -> Iterator[Step]:
     """One episode from what `reset` gave. What the environment returns is checked at once."""
-    (observation, info), task = first, recipe.task
+    (observation, info), task, success = first, recipe.task, None
     with blaming_env(0, name):
         task.observations.state(observation)
     for number in count(1):
@@ -49,7 +51,12 @@ def steps(
             task.observations.state(observation, recipe.has_gaps)
             reward, terminated = float(read_reward(reward)), read_flag(terminated)
         last = bool(terminated or truncated)
-        yield Step(before, action, reward, observation, terminated, last)
+        # Goal environments judge the last step, and Meta-World any step.
+        if info.get("is_success") is not None:
+            success = bool(np.all(info["is_success"]))
+        elif info.get("success") is not None:
+            success = success or bool(np.all(info["success"]))
+        yield Step(before, action, reward, observation, terminated, last, success)
         if last:
             return
 
@@ -78,6 +85,8 @@ def evaluate(
         played = list(steps(recipe, env, first, act, f"evaluation episode {number}"))
     actor.watch.after_step(played[-1].observation, played[-1].next_observation)
     row = {"episode": number, "steps": len(played), "reward": sum(s.reward for s in played)}
+    if played[-1].success is not None:
+        row["success"] = played[-1].success
     return row | {name: total for name, total in counts(events).items() if name in recipe.counted}
 
 

@@ -38,6 +38,8 @@ class Record:
     model_rmse: float | None = None
     model_coverage: float | None = None
     information_gain: float | None = None
+    finished: bool = True  # false if it was cut or stopped
+    success: bool | None = None
 
 
 class Trainer:
@@ -103,12 +105,12 @@ class Trainer:
         if self._before_cut:  # an episode that max_timesteps cut short is played again, in full
             self.restore(self._before_cut)
         agent, schedule, before = self.agent, self.schedule, self.snapshot()
-        timesteps, total, due = self.timesteps, 0.0, {}
+        timesteps, total, due, success = self.timesteps, 0.0, {}, None
         agent.reset()
         first = start(self.env, agent.seed, agent.episode)
         for step in steps(agent.recipe, self.env, first, agent.act, f"episode {agent.episode}"):
-            agent.observe(*step[:-1])
-            timesteps, total = timesteps + 1, total + step.reward
+            agent.observe(*step[:5])
+            timesteps, total, success = timesteps + 1, total + step.reward, step.success
             stepped(timesteps)
             cut = timesteps == schedule.max_timesteps and not step.last
             if step.last or cut:
@@ -124,6 +126,7 @@ class Trainer:
         if agent.episode == max(1, agent.recipe.settings.random_episodes):
             self._check_functions()
         self._record(timesteps, total)
+        self.records[-1].finished, self.records[-1].success = not cut, success
         return self.records[-1]
 
     def snapshot(self) -> Self:
