@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from proxygp.estimators.base import Array
 from proxygp.estimators.evaluation import LEVELS, Effect, Forecast, Guess
-from proxygp.reporting.style import BLUE, GREY, PALETTE, RED, literal, panels
+from proxygp.reporting.style import BLUE, GREY, PALETTE, RED, band, literal, panels
 from proxygp.tables import Encoding
 from proxygp.tables.columns import CategoryColumn, Column, DateColumn
 
@@ -138,14 +138,13 @@ def _relevance(axis: Axes, changes: pd.Series) -> None:
     axis.set(xlabel="RMS change when shuffled", title=f"Input relevance{shown}")
 
 
-def _effect(axis: Axes, part: Column, values: Array, mean: Array, band: Array) -> None:
+def _effect(axis: Axes, part: Column, values: Array, mean: Array, ends: Array) -> None:
     places = _places(axis, part, values)
     if len(values) <= _MAX_NAMES or isinstance(part, CategoryColumn):
-        axis.vlines(places, *band, color=RED, alpha=0.3, linewidth=5)
+        axis.vlines(places, *ends, color=RED, alpha=0.3, linewidth=5)
         axis.plot(places, mean, "o", color=RED, markersize=4)
     else:
-        axis.fill_between(places, *band, color=RED, alpha=0.2, linewidth=0)
-        axis.plot(places, mean, color=RED)
+        band(axis, places, mean, ends[0], ends[1], RED)
 
 
 def _class_effects(axis: Axes, part: Column, effect: Effect, classes: Sequence[Any]) -> None:

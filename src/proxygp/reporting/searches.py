@@ -1,6 +1,5 @@
-"""Pictures of a search for the best setting."""
+"""Pictures of chosen experiments: a search for the best setting, and active learning."""
 
-import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from proxygp.decisions.optimizer import Optimizer
 from proxygp.decisions.space import Array, Choice, Point, Range, Space
-from proxygp.reporting.style import BLUE, GREY, RED, literal, panels
+from proxygp.reporting.style import BLUE, GREY, RED, band, legend_below, literal, panel_grid, panels
 
 _MOST_SLICES = 11
 _MOST_LEVELS = 12
@@ -30,42 +29,48 @@ def draw_search(search: Optimizer, space: Space, suggested: Sequence[Point], tar
     """Progress, then the model along each input through the best trial, if there is one."""
     best = search.best if search.trials.allowed.any() else None
     slices = _slices(search, space, best[0]) if best else []
-    columns = min(len(slices) + 1, 3 if len(slices) > 3 else 2)
-    rows = math.ceil((len(slices) + 1) / columns)
-    figure, axes = panels(rows, columns, (max(3.9 * columns, 7), 2.9 * rows + 0.9), sharey=True)
-    first, *others = axes.flat
+    figure, (first, *others) = panel_grid(len(slices) + 1, (3.9, 3.2), sharey=True)
     _draw_progress(first, search, search.predict(suggested))
     for axis, own in zip(others, slices, strict=False):
         assert best is not None
         _draw_slice(axis, own, space.inputs[own.name], best, suggested)
-    for axis in others[len(slices) :]:
-        axis.set_visible(False)
-    for axis in axes[:, 0]:
-        axis.set_ylabel(_label(target))
+    figure.supylabel(_label(target), fontsize="medium")
     if slices:
         figure.suptitle("Progress, and the model around the best experiment, one input at a time")
-    entries = {
-        label: handle
-        for axis in axes.flat
-        for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, frameon=False)
+    legend_below(figure, 4)
+    return figure
+
+
+def draw_active_learning(rounds: pd.DataFrame) -> Figure:
+    targets = rounds.groupby("target", sort=False)
+    figure, axes = panels(len(targets), 2, (9, 3.4 * len(targets)))
+    for row, (target, own) in zip(axes, targets, strict=True):
+        labels = {"rmse": "held-out RMSE", "nll": "held-out NLL"}
+        _draw_rounds(row, own, labels, "active", "random")
+        for axis in row:
+            axis.set(xlabel="labelled rows", title=literal(target))
+    legend_below(figure, 2)
     return figure
 
 
 def draw_replay(rounds: pd.DataFrame) -> Figure:
-    figure, (axes,) = panels(1, 2, (9, 3.7))
+    figure, (axes,) = panels(1, 2, (9, 3.5))
     labels = {"best": f"best {rounds.target.iloc[0]} so far", "top_found": "best 5% of rows found"}
-    styles = {"active": (RED, "o-", "search"), "random": (BLUE, "--", "random picks, on average")}
+    _draw_rounds(axes, rounds, labels, "search", "random picks, on average")
+    axes[1].yaxis.set_major_formatter(PercentFormatter(1))
+    legend_below(figure, 2)
+    return figure
+
+
+def _draw_rounds(axes: Any, rounds: pd.DataFrame, labels: dict[str, str], *names: str) -> None:
+    """A panel for each of the columns in `labels`. `names` are those of the two strategies."""
+    styles = {"active": (RED, "o-", names[0]), "random": (BLUE, "--", names[1])}
     for axis, (column, label) in zip(axes, labels.items(), strict=True):
         for strategy, (colour, dashes, name) in styles.items():
             curve = rounds[rounds.strategy == strategy]
             axis.plot(curve.labels, curve[column], dashes, color=colour, ms=3, label=name)
         axis.set(xlabel="experiments", ylabel=_label(label))
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes[1].yaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(handles=axes[1].lines, loc="outside lower center", ncols=2, frameon=False)
-    return figure
 
 
 def _slices(search: Optimizer, space: Space, centre: Point) -> list[_Slice]:
@@ -111,8 +116,7 @@ def _draw_slice(
     label, (name, values, mean, std) = "predicted ± 2 sd", own
     at, tried = [best[0][name]], [point[name] for point in later]
     if isinstance(kind, Range):
-        axis.plot(values, mean, color=BLUE, label=label)
-        axis.fill_between(values, mean - 2 * std, mean + 2 * std, color=BLUE, alpha=0.15, lw=0)
+        band(axis, values, mean, mean - 2 * std, mean + 2 * std, BLUE, label=label)
         axis.set_xscale("log" if kind.log else "linear")
         if kind.log:
             axis.xaxis.set_major_formatter("{x:g}")

@@ -1,5 +1,6 @@
 """`proxygp figure`: redraws a figure of the thesis from scratch."""
 
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -17,10 +18,11 @@ from proxygp.cli.launch.workers import run_apart
 from proxygp.cli.resuming import continued
 from proxygp.cli.schemas.control import FigureConfig, TrainConfig, typed
 from proxygp.errors import InputError
-from proxygp.reporting.comparison import Comparison, read_run
 from proxygp.reporting.figures import depth, gallery, learning, toy
-from proxygp.reporting.figures.files import save_thesis_figure
 from proxygp.reporting.run_record import read_record
+from proxygp.reporting.runs import read_run
+from proxygp.reporting.study import Study
+from proxygp.reporting.style import save_figure
 
 _FROM_SEED = {"3.7": depth.draw, "3.8": toy.draw, "3.11": gallery.draw}
 _VARIANTS = {
@@ -43,26 +45,28 @@ def run(config: FigureConfig, job: Job) -> None:
         origin = continued(read_record(job.directory, "figure")["origin"], config, job)
         config, job = typed(FigureConfig, origin["config"]), job.continuing(origin)
 
-    if config.name in _FROM_SEED:
-        with job.recording(origin):
-            drawn = _FROM_SEED[config.name](config.seed)
-            picture = save_thesis_figure(job.directory, config.name, *drawn)
-    else:
-        runs = _training_runs(config, job)
-        with resume_advice(f"figure name={config.name}", job), job.recording(origin) as record:
-            comparison = _compare(runs, config.threads or 1, job.directory)
-            picture = save_thesis_figure(job.directory, config.name, *learning.draw(comparison))
-            record.write("differences.csv", comparison.differences().to_csv(index=False))
-        print(comparison.summary())
+    runs = [] if config.name in _FROM_SEED else _training_runs(config, job)
+    picture = job.directory / f"figure_{config.name.replace('.', '_')}.png"
+    advice = resume_advice(f"figure name={config.name}", job) if runs else nullcontext()
+    with advice, job.recording(origin) as record:
+        if runs:
+            study = _trained(runs, config.threads or 1, job.directory)
+            figure, numbers = learning.draw(*study.tasks.values())
+            record.write("differences.csv", study.tables()["differences"].to_csv(index=False))
+            print(study.report())
+        else:
+            figure, numbers = _FROM_SEED[config.name](config.seed)
+        save_figure(figure, picture, picture.with_suffix(".pdf"))
+        record.write(f"{picture.stem}.csv", numbers.to_csv(index=False, float_format="%.6g"))
     print(f"Wrote {picture}, with a PDF and a CSV")
 
 
-def _compare(runs: list[tuple[TrainConfig, Job]], threads: int, root: Path) -> Comparison:
+def _trained(runs: list[tuple[TrainConfig, Job]], threads: int, root: Path) -> Study:
     workers = max(1, min(len(runs), cpu_count() // threads))
     finished = run_apart([partial(_train, *own) for own in runs], workers, root)
     for _ in tqdm(finished, "runs", len(runs), unit="run"):
         pass
-    return Comparison([read_run(job.directory) for _, job in runs])
+    return Study([read_run(job.directory) for _, job in runs], metric="training")
 
 
 def _training_runs(config: FigureConfig, job: Job) -> list[tuple[TrainConfig, Job]]:

@@ -5,7 +5,7 @@ from dataclasses import fields
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, OmegaConf
 
-from proxygp.cli.schemas import control, decisions, tables, wandb
+from proxygp.cli.schemas import control, decisions, reports, tables, wandb
 
 # These commands merge their schemas after the other's configs, whose values the inherited defaults
 # would overwrite.
@@ -13,7 +13,7 @@ _EXTENDS = {"figure": "train", "active": "fit"}
 
 
 def register() -> None:
-    schemas = control.SCHEMAS | decisions.SCHEMAS | tables.SCHEMAS | wandb.SCHEMAS
+    schemas = control.SCHEMAS | decisions.SCHEMAS | tables.SCHEMAS | wandb.SCHEMAS | reports.SCHEMAS
     for name, schema in schemas.items():
         node = OmegaConf.structured(schema)
         for field in fields(schemas[_EXTENDS[name]]) if name in _EXTENDS else ():

@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from proxygp.reporting.comparison import Comparison
-from proxygp.reporting.curves import draw_comparison
+from proxygp.reporting.curves import draw_means
 
 _NAMES = {"tuned": "Prior tuned through the proxy GP", "default": "Default prior"}
 _CEILING = "The same planner on the true dynamics"
@@ -19,4 +19,4 @@ def draw(comparison: Comparison) -> tuple[Figure, pd.DataFrame]:
         kinds[label] = config["prior"]["name"] if learned else "true_dynamics"
     names = {label: _NAMES.get(kind, _CEILING) for label, kind in kinds.items()}
     rewards = comparison.rewards.drop(columns="status")
-    return draw_comparison(comparison, names), rewards.assign(group=rewards.group.map(kinds))
+    return draw_means(comparison, names), rewards.assign(group=rewards.group.map(kinds))

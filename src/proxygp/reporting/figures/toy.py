@@ -11,7 +11,7 @@ from torch import Tensor
 from proxygp.posteriors.anchored import Anchored
 from proxygp.priors.architecture import architecture
 from proxygp.proxy.gp import Prior, ProxyGP
-from proxygp.reporting.style import BLUE, RED, panels
+from proxygp.reporting.style import BLUE, RED, legend_below, panels
 from proxygp.rows import Rows
 from proxygp.runtime import stream
 from proxygp.settings import Settings
@@ -39,7 +39,7 @@ def draw(seed: int) -> tuple[Figure, pd.DataFrame]:
         ("Step 3: keep training as data grows", tuned, ensemble, x_all, y_all),
     )
 
-    figure, axes = panels(2, 2, (8, 7), sharex=True, sharey=True)
+    figure, axes = panels(2, 2, (8, 6.78), sharex=True, sharey=True)
     tables = []
     for step, (title, prior, bnn, inputs, targets) in enumerate(steps):
         axis, proxy = axes.flat[step], ProxyGP(_ERF, prior, inputs, targets)
@@ -66,12 +66,7 @@ def draw(seed: int) -> tuple[Figure, pd.DataFrame]:
     for bottom, left in zip(axes[-1], axes[:, 0], strict=True):
         bottom.set_xlabel("$x$")
         left.set_ylabel("$y$")
-    figure.legend(
-        *axes[-1, -1].get_legend_handles_labels(),
-        loc="outside lower center",
-        ncols=5,
-        frameon=False,
-    )
+    legend_below(figure, 5)
     figure.suptitle(
         f"ERF units, noise variance {NOISE_VARIANCE}. "
         f"The BNN is {MEMBERS} anchored networks of width $H$ = {WIDTH}.",
