@@ -26,7 +26,7 @@ Style = dict[str, Any]
 
 def draw_run(episodes: pd.DataFrame, evaluations: pd.DataFrame, title: str) -> Figure:
     figure, ((axis,),) = panels(1, 1, (6, 3.8))
-    whole = episodes[episodes.finished.astype(bool)] if "finished" in episodes else episodes
+    whole = episodes[episodes.finished]
     axis.plot(whole.timesteps, whole.reward, color=GREY, linewidth=1)
     for policy, rows in whole.groupby("policy", sort=False):
         marker, colour = ("o", RED) if policy == "planner" else ("s", GREY)
@@ -143,7 +143,8 @@ def _method_styles(published: pd.DataFrame, groups: int) -> dict[str, Style]:
     """The method with most points is black. `Name, variant` takes the colour of `Name`."""
     families = published.method.str.split(",").str[0]
     colours = itertools.chain(["black"], itertools.cycle(PALETTE[max(2, groups) :] or [GREY]))
-    styles, markers = {}, itertools.cycle(_MARKERS)
+    markers = itertools.cycle(_MARKERS)
+    styles: dict[str, Style] = {}
     for family, colour in zip(families.value_counts().index, colours, strict=False):
         for number, method in enumerate(sorted(published.method[families == family].unique())):
             bold = not styles

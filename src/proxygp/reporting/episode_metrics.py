@@ -1,5 +1,6 @@
 """What a training run sends to W&B."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
@@ -19,7 +20,7 @@ def metrics_after(
     rows: dict[int, dict[str, Any]] = defaultdict(dict)
     whole = trainer.whole_episodes
     for i, record in enumerate(whole):
-        if record.timesteps > timesteps:
+        if record.finished and record.timesteps > timesteps:
             rows[record.timesteps] = _episode_metrics(trainer, i)
     last = trainer.timesteps if final else max((record.timesteps for record in whole), default=0)
     for step in {r["timesteps"] for r in trainer.evaluations if timesteps < r["timesteps"] <= last}:
@@ -37,7 +38,8 @@ def score(trainer: Trainer) -> float:
     """The last evaluation's mean reward, or else the reward of the last whole episode."""
     if rows := trainer.evaluations:
         return fmean(row["reward"] for row in rows if row["timesteps"] == rows[-1]["timesteps"])
-    return (trainer.whole_episodes or trainer.records)[-1].reward
+    records = [record for record in trainer.records if record.finished] or trainer.records
+    return records[-1].reward if records else math.nan
 
 
 def _episode_metrics(trainer: Trainer, index: int) -> dict[str, Any]:
