@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import threading
+import time
 import warnings
 import weakref
 from concurrent.futures import Future
@@ -9,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import cloudpickle
+import psutil
 import torch
 from joblib.externals.loky import ProcessPoolExecutor
 
@@ -73,7 +76,10 @@ class Background:
     def _start(self) -> None:
         if hasattr(self, "_stop"):
             self._stop()
-        self._pool, self._sent = ProcessPoolExecutor(1, initializer=_give_way), 0
+        self._pool, self._sent = (
+            ProcessPoolExecutor(1, initializer=_serve, initargs=[os.getpid()]),
+            0,
+        )
         self._stop: Any = weakref.finalize(self, self._pool.shutdown, wait=False, kill_workers=True)
 
 
@@ -82,7 +88,17 @@ def _packed(content: Any) -> bytes:
     return bytes(cloudpickle.dumps(content))
 
 
-def _give_way() -> None:
+def _serve(controller: int) -> None:
+    """Give way to the controller, and end with it even if it is killed."""
+
+    def end_with_it() -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(controller)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        os._exit(0)
+
+    threading.Thread(target=end_with_it, daemon=True).start()
     torch.set_num_threads(max(1, torch.get_num_threads() - 1))
     with suppress(AttributeError):  # Windows has none
         os.nice(5)
@@ -95,7 +111,9 @@ def _prepare(recipe: bytes) -> None:
 def _learn(message: bytes) -> bytes:
     recipe, state, fresh = pickle.loads(message)
     if state is not None:
-        _held["experience"] = Experience(recipe.task.observations.size, recipe.task.actions.columns)
+        task = recipe.task
+        inputs = task.actions.columns + task.disturbances
+        _held["experience"] = Experience(task.observations.size, inputs)
     _held["experience"].add(Transitions(*map(torch.from_numpy, fresh)))
     seen = _held["experience"].all()
     known = _held["knowledge"] if state is None else Knowledge.restored(recipe, state, seen)
