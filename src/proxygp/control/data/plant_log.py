@@ -15,7 +15,7 @@ def plant_for(
     """The plant, and the settings under which its model can be used."""
     plant = given if isinstance(given, Plant) else Plant.load(given)
     plant.check_fitted()
-    inputs, outputs = (len(signals.names) for signals in plant.signals)
+    inputs, outputs = (len(signals.names) for signals in plant.channels[:2])
     for wrong, problem in (
         (task.reward is None, "needs reward as a function, since a log has no rewards."),
         (isinstance(task.actions, Choices), "needs continuous actions."),

@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from proxygp.control.task.names import numbers
 from proxygp.errors import InputError
 
 
@@ -74,10 +75,7 @@ class Actions(ABC):
         """Which entries of `[..., columns]` the space does not hold."""
 
     def row(self, action: Any) -> Tensor:
-        try:
-            row = torch.from_numpy(np.array(action, dtype=np.float64)).flatten()
-        except (TypeError, ValueError):
-            row = torch.empty(0)
+        row = numbers(action)
         if len(row) != self.columns or self.outside(row).any():
             raise InputError(f"The action {action!r} is outside the action space, {self}.")
         return row

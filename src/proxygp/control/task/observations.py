@@ -12,6 +12,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
+from proxygp.control.task.names import in_order
 from proxygp.errors import InputError
 
 MAX_STATE_SIZE = 1000
@@ -20,6 +21,8 @@ Layout = dict[str, Any]
 
 
 class Observations:
+    names: list[str] | None = None  # of a plant's outputs
+
     def __init__(self, layout: Layout) -> None:
         self.layout, self.size = layout, _size(layout)
         if not 0 < self.size <= MAX_STATE_SIZE:
@@ -34,14 +37,21 @@ class Observations:
 
     def states(self, observation: Any, missing: bool = False) -> Tensor:
         """`[size]` for one observation, and `[batch, size]` for a vector environment's."""
+        if self.names and self.layout == {"shape": [self.size]}:
+            observation = in_order("observation", observation, self.names)
+            observation = [observation] if np.isscalar(observation) else observation
         parts = _flattened(self.layout, observation, "observation")
         if len({part.shape[:-1] for part in parts}) > 1:
             raise InputError("The parts of the observation come in batches of unequal sizes.")
         states = torch.from_numpy(np.concatenate(parts, -1))
-        if (states.isinf() if missing else ~states.isfinite()).any():
-            advice = " max_missing lets the model bridge dropped readings." * (not missing)
-            raise InputError(f"The observation is NaN or infinite: {observation}.{advice}")
-        return states
+        if states.isfinite().all():
+            return states
+        if not missing:
+            raise InputError(
+                f"The observation is NaN or infinite: {observation}. max_missing lets the model "
+                "bridge dropped readings."
+            )
+        return states.where(states.isfinite(), torch.nan)
 
     def state(self, observation: Any, missing: bool = False) -> Tensor:
         state = self.states(observation, missing)

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import gymnasium
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +13,9 @@ from proxygp import checks
 from proxygp.control.settings import LEARNED
 from proxygp.control.task.actions import Actions
 from proxygp.control.task.functions import Function, imported, target_parameter, try_function
+from proxygp.control.task.names import Names, in_order, numbers
 from proxygp.control.task.observations import Observations
+from proxygp.control.task.tracking import Tracking
 from proxygp.errors import InputError, about
 
 Given = Function | str | None
@@ -58,6 +59,11 @@ class Task:
         self.learns_termination = termination == LEARNED or not (self.reward or self.termination)
         self.takes_float64 = True
         self._warned: set[str] = set()
+        self.names = Names(
+            [f"state_{i}" for i in range(observations.size)],
+            [f"action_{i}" for i in range(actions.columns)],
+            [],
+        )
 
     @classmethod
     def of(cls, env: gymnasium.Env[Any, Any], angles: Sequence[int] = (), **given: Any) -> "Task":
@@ -70,16 +76,43 @@ class Task:
     def takes_target(self) -> bool:
         return self.wants_target or self._fallback_target is not None
 
+    @property
+    def disturbances(self) -> int:
+        """Measured inputs that nobody controls. A transition keeps them after its action."""
+        return len(self.names.disturbance)
+
+    @property
+    def tracked(self) -> list[str]:
+        """The names of the entries that follow the target, where they are known."""
+        entries = self.reward.entries if isinstance(self.reward, Tracking) else []
+        return [self.names.observation[entry] for entry in entries]
+
+    def name(self, names: Names) -> None:
+        self.names, self.observations.names = names, names.observation
+
+    def action(self, given: Any) -> Tensor:
+        return self.actions.row(in_order("action", given, self.names.action))
+
+    def disturbance(self, given: Any) -> Tensor:
+        names = self.names.disturbance
+        if not names:
+            raise InputError("This agent has no disturbance. Fit its plant with disturbances=.")
+        if len(values := numbers(in_order("disturbance", given, names))) != len(names):
+            raise InputError(
+                f"The disturbance must be a number for each of {names}, not {given!r}."
+            )
+        return values
+
     def target(self, given: Any) -> Tensor | None:
         """As the reward takes it; None where that wants none."""
         if not self.wants_target:
             return None
         if given is None:
             raise InputError(_NO_TARGET.format("reward"))
-        try:
-            target = torch.from_numpy(np.array(given, dtype=np.float64)).flatten()
-        except (TypeError, ValueError):
-            target = torch.empty(0)
+        tracked = self.tracked
+        target = numbers(in_order("target", given, tracked) if tracked else given)
+        if tracked and len(target) != len(tracked):
+            raise InputError(f"The target must be a number for each of {tracked}, not {given!r}.")
         if not len(target) or not target.isfinite().all():
             raise InputError(f"The target must be one or more finite numbers, not {given!r}.")
         return target
@@ -92,7 +125,7 @@ class Task:
         aim = {} if asked is None or target is None else {"target": target}
         action = self.fallback(observation, **aim)
         with about("fallback"):
-            return self.actions.row(action)
+            return self.action(action)
 
     def try_functions(self, state: Tensor, device: torch.device, target: Tensor | None) -> None:
         """Call each function on a batch laid out like the planner's, in both precisions."""
@@ -117,18 +150,25 @@ class Task:
             "actions": self.actions.layout,
             "angles": self.angles,
             "repeat": self.repeat,
+            "names": self.observations.names and list(self.names),
+            "tracking": list(self.reward) if isinstance(self.reward, Tracking) else None,
             "functions": functions | ({"termination": LEARNED} if self.learns_termination else {}),
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any], **given: Given) -> "Task":
         """A file may name only this package's functions, so that opening it runs no other code."""
+        if state["tracking"] and given.get("reward") is None:
+            given["reward"] = Tracking(*state["tracking"])
         for key, name in state["functions"].items():
             if given.get(key) is None:
                 given[key] = name if name in (None, LEARNED) else _built_in(key, name)
         observations = Observations(state["observations"])
         actions = Actions.from_layout(state["actions"])
-        return cls(observations, actions, state["angles"], repeat=state["repeat"], **given)
+        task = cls(observations, actions, state["angles"], repeat=state["repeat"], **given)
+        if state["names"]:
+            task.name(Names(*state["names"]))
+        return task
 
     def _try(self, point: Tensor, target: Tensor | None) -> None:
         # Sizes unlike the state's and the action's, so that a wrong axis cannot pass by chance.
@@ -158,7 +198,8 @@ def _name(function: Function | None) -> str | None:
     if function is None:
         return None
     module = getattr(function, "__module__", None) or ""
-    return f"{module}.{function.__name__}" if module.startswith(_BUILT_IN) else _OWN
+    built_in = module.startswith(_BUILT_IN) and not isinstance(function, Tracking)
+    return f"{module}.{function.__name__}" if built_in else _OWN
 
 
 def _built_in(key: str, name: str) -> Function:
