@@ -5,7 +5,7 @@ from dataclasses import fields
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, OmegaConf
 
-from proxygp.cli.schemas import control, decisions, reports, tables, wandb
+from proxygp.cli.schemas import control, decisions, export, reports, tables, wandb
 
 # These commands merge their schemas after the other's configs, whose values the inherited defaults
 # would overwrite.
@@ -14,6 +14,7 @@ _EXTENDS = {"figure": "train", "active": "fit"}
 
 def register() -> None:
     schemas = control.SCHEMAS | decisions.SCHEMAS | tables.SCHEMAS | wandb.SCHEMAS | reports.SCHEMAS
+    schemas["export"] = export.ExportConfig
     for name, schema in schemas.items():
         node = OmegaConf.structured(schema)
         for field in fields(schemas[_EXTENDS[name]]) if name in _EXTENDS else ():
