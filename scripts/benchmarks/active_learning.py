@@ -8,7 +8,7 @@ from datasets import UCI_HELP, uci_split
 
 from proxygp import Regressor
 from proxygp.decisions.active_learning import labels_to_match, simulate
-from proxygp.estimators.splits import Split
+from proxygp.estimators.datasets import Split
 
 
 def main() -> None:

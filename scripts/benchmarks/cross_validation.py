@@ -4,9 +4,10 @@ from pathlib import Path
 
 from common import Results, mean_and_error, parser
 from datasets import UCI_HELP, uci_split
+from scipy.stats import norm
 
 from proxygp import Regressor
-from proxygp.estimators.metrics import score
+from proxygp.estimators.evaluation import Forecast
 
 
 def main() -> None:
@@ -22,7 +23,8 @@ def main() -> None:
                 if not results.has(**key):
                     x, y, x_test, y_test = uci_split(options.directory, name, split)
                     model = Regressor(prior=prior, seed=10 + split).fit(x, y)
-                    scores = score(y_test, *model.predict(x_test, return_std=True))
+                    forecast = Forecast.of(norm(*model.predict(x_test, return_std=True)), y_test)
+                    scores = {k: v for k, v in forecast.scores().items() if k != "r2"}
                     results.add(key | scores | {"choice_seconds": model.model_.tune_seconds})
     for name, rows in results.table().groupby("set"):
         nll, seconds = (rows.pivot_table(c, "split", "prior") for c in ("nll", "choice_seconds"))

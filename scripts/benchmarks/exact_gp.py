@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from common import Results, parser, with_peak_memory
 from datasets import UCI_HELP, Array, uci_split
+from scipy.stats import norm
 from sklearn.datasets import make_friedman1
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -16,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from proxygp import Regressor
-from proxygp.estimators.metrics import score
+from proxygp.estimators.evaluation import Forecast
 
 SMALL, SCALES = 300, (1000, 10_000, 100_000)
 # Its kernel matrix alone would take 80 GB at the largest size.
@@ -35,7 +36,7 @@ def exact_gp(x: Array, y: Array) -> Any:
     return make_pipeline(scaler, gp).fit(x, y)
 
 
-def measure(model: str, name: str, rows: int, seed: int, directory: Path) -> dict[str, float]:
+def measure(model: str, name: str, rows: int, seed: int, directory: Path) -> dict[str, Any]:
     if name == "friedman":
         x, y = make_friedman1(rows, noise=1, random_state=seed)
         x_test, y_test = make_friedman1(1000, noise=1, random_state=1000 + seed)
@@ -45,7 +46,8 @@ def measure(model: str, name: str, rows: int, seed: int, directory: Path) -> dic
         x, y = x[kept], y[kept]
     started = time.perf_counter()
     fitted = exact_gp(x, y) if model == "exact_gp" else Regressor(seed=seed).fit(x, y)
-    scores = score(y_test, *fitted.predict(x_test, return_std=True))
+    forecast = Forecast.of(norm(*fitted.predict(x_test, return_std=True)), y_test)
+    scores = {k: v for k, v in forecast.scores().items() if k != "r2"}
     return scores | {"seconds": time.perf_counter() - started}
 
 

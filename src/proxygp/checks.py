@@ -18,14 +18,14 @@ def whole_number(name: str, value: Any, least: int = 1, most: int | None = None)
 
 
 def number(name: str, value: Any, least: float = 0, most: float = math.inf) -> None:
-    if not _is_finite(value) or not least <= value <= most:
+    if not is_number(value) or not least <= value <= most:
         bounds = f" of at least {least}" if math.isfinite(least) else ""
         bounds = f" from {least} to {most}" if math.isfinite(most) else bounds
         raise SettingError(name, f" must be a finite number{bounds}, not {value!r}.")
 
 
 def positive(name: str, value: Any, below: float = math.inf) -> None:
-    if not _is_finite(value) or not 0 < value < below:
+    if not is_number(value) or not 0 < value < below:
         bound = f" below {below}" if math.isfinite(below) else ""
         raise SettingError(name, f" must be a positive number{bound}, not {value!r}.")
 
@@ -46,5 +46,10 @@ def text(name: str, value: Any) -> None:
         raise SettingError(name, f" must be text, not {value!r}.")
 
 
-def _is_finite(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def plain(value: Any) -> Any:
+    """NumPy's and PyTorch's scalars as Python's."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value

@@ -5,7 +5,7 @@ The estimators' parameters and their help, Hydra's schema and the checks all der
 
 import os
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
@@ -121,13 +121,15 @@ CONFIG_KEYS = {name: setting.key for name, setting in DECLARED.items() if settin
 
 def checked(given: Settings) -> Settings:
     """A copy in plain types, which can be stored. A bad value is refused by name."""
-    values = {field.name: _plain(getattr(given, field.name)) for field in fields(Settings)}
+    values = {name: checks.plain(getattr(given, name)) for name in DECLARED}
     values["kernel"] = getattr(given.kernel, "expression", values["kernel"])
     if callable(given.kernel):
         values["module"] = given.kernel
     if values["module"] is not None:
         values["kernel"] = MODULE
     values["device"] = str(given.device)
+    if isinstance(given.prior_file, os.PathLike):
+        values["prior_file"] = os.fspath(given.prior_file)
     if isinstance(given.random_state, np.random.RandomState):
         values["random_state"] = int(given.random_state.randint(2**31))
     for name, value in values.items():
@@ -166,9 +168,3 @@ def refuse_changes(before: Settings, now: Settings) -> None:
 def described() -> str:
     """The `Args:` section of an estimator's docstring."""
     return "Args:\n" + "".join(f"    {name}: {s.meaning}\n" for name, s in DECLARED.items())
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -4,11 +4,10 @@ import pytest
 import torch
 
 from proxygp import Regressor
-from proxygp.decisions import acquisition
-from proxygp.decisions.acquisition import most_informative
-from proxygp.decisions.active_learning import labels_to_match, outcome, simulate
+from proxygp.decisions import active_learning
+from proxygp.decisions.active_learning import labels_to_match, most_informative, outcome, simulate
+from proxygp.estimators.datasets import hold_out
 from proxygp.estimators.evaluation import relevance
-from proxygp.estimators.splits import hold_out
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +30,7 @@ def test_greedy_picks_match_brute_force_conditioning():
         others = set(range(12)) - set(expected)
         expected.append(min(others, key=lambda row: variance_left([*expected, row])))
     arrays = torch.tensor(kernel)[None], torch.tensor([[noise]]), torch.ones(1)
-    assert acquisition._greedy(*arrays, 12, 4) == expected
+    assert active_learning._greedy(*arrays, 12, 4) == expected
 
 
 @pytest.mark.parametrize("copies", [20, 1500])

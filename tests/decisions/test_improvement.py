@@ -3,9 +3,8 @@ import pytest
 from scipy import integrate, stats
 
 from proxygp import architecture
-from proxygp.decisions.improvement import log_improvement, log_normal_mass
-from proxygp.decisions.surrogate import Normal
-from proxygp.decisions.warping import choose_warp
+from proxygp.decisions.beliefs import log_improvement, log_normal_mass
+from proxygp.decisions.surrogate import Normal, choose_warp
 
 
 @pytest.mark.parametrize("mean", [-9.0, 0.3, 2.9, 3.1, 20.0, 400.0])

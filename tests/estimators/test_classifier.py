@@ -77,7 +77,7 @@ def test_a_class_whose_rows_all_weigh_zero_stays_a_class():
     assert (model.predict(x) == y)[y != 1].all()
 
 
-def test_partial_fit_takes_its_arguments_in_either_order():
+def test_partial_fit_takes_its_arguments_in_scikit_learns_order():
     x, y = load_iris(return_X_y=True)
     x, y, weights = x[:100:5], y[:100:5], np.linspace(0.5, 2, 20)
 
@@ -87,10 +87,8 @@ def test_partial_fit_takes_its_arguments_in_either_order():
     both = fitted(classes=[0, 1, 2], sample_weight=weights)
     assert fitted([0, 1, 2]).shape == both.shape == (20, 3)
     np.testing.assert_array_equal(fitted([0, 1, 2], weights), both)
-    np.testing.assert_array_equal(fitted(weights, None, [0, 1, 2]), both)
-    for given in ((weights,), (None, weights)):
-        np.testing.assert_array_equal(fitted(*given), fitted(sample_weight=weights))
-    with pytest.raises(InputError, match="could be classes or sample_weight"):
-        fitted(np.arange(20))
-    with pytest.warns(UserWarning, match="read as groups"):
-        fitted(None, np.arange(20) // 2)
+    np.testing.assert_array_equal(fitted(None, weights), fitted(sample_weight=weights))
+    with pytest.raises(InputError, match="classes="):
+        fitted(weights)
+    with pytest.raises(InputError, match="classes must be among"):
+        Classifier(prior="default").fit(x, y).partial_fit(x, y, weights)

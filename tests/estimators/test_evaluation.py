@@ -5,8 +5,8 @@ from scipy import stats
 
 from proxygp import Regressor
 from proxygp.errors import InputError
+from proxygp.estimators.datasets import hold_out
 from proxygp.estimators.evaluation import Forecast, effects
-from proxygp.estimators.splits import hold_out
 
 
 def held(x, y=None, fraction=0.25, seed=0, **options):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import norm
 from sklearn.base import clone
 from sklearn.datasets import make_friedman1
 from sklearn.model_selection import cross_val_score
@@ -17,7 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import proxygp
 from proxygp import Regressor
 from proxygp.errors import InputError
-from proxygp.estimators.metrics import score
+from proxygp.estimators.evaluation import Forecast
 from proxygp.likelihoods.calibration import calibrate
 from proxygp.storage import FORMAT_VERSION, write_json
 
@@ -39,7 +40,8 @@ def quick(**options):
 def test_fits_to_the_noise_with_honest_intervals_in_the_targets_units(device):
     (x, y), (x_test, y_test) = wave(200), wave(2000, seed=1)
     model = Regressor(device=device).fit(1e3 * x + 5e4, 50 * y - 300)
-    scores = score(50 * y_test - 300, *model.predict(1e3 * x_test + 5e4, return_std=True))
+    predicted = norm(*model.predict(1e3 * x_test + 5e4, return_std=True))
+    scores = Forecast.of(predicted, 50 * y_test - 300).scores()
     assert scores["rmse"] < 1.15 * 5
     assert 0.91 < scores["coverage"] < 0.98
     used, unused = model.prior_["outputs"][0]["hyperparameters"]["erf.weight_variance"]
@@ -256,16 +258,15 @@ def test_calibration_recovers_a_known_variance_model():
     assert calibrate(residuals, spread, torch.tensor(0.1)) == pytest.approx((4, 3), rel=0.12)
 
 
-def test_scores_match_scipy():
-    from scipy.stats import norm
-
+def test_scores_match_their_formulas():
     y, mean, std = np.array([0.0, 1.0, 5.0]), np.array([0.5, 1.0, 1.0]), np.array([1.0, 0.1, 2.0])
     expected = {
         "rmse": (16.25 / 3) ** 0.5,
-        "nll": -norm.logpdf(y, mean, std).mean(),
+        "nll": np.mean(np.log(2 * np.pi * std**2) + ((y - mean) / std) ** 2) / 2,
         "coverage": 2 / 3,
+        "r2": 1 - 16.25 / 14,
     }
-    assert score(y, mean, std) == pytest.approx(expected)
+    assert Forecast.of(norm(mean, std), y).scores() == pytest.approx(expected)
 
 
 def test_repeated_rows():

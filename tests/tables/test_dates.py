@@ -7,7 +7,8 @@ from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 from proxygp.errors import InputError
-from proxygp.tables import Encoding, table_of_frame
+from proxygp.tables import Encoding
+from proxygp.tables.frames import table_of_frame
 
 
 def dated(*cells):

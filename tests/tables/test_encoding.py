@@ -63,7 +63,6 @@ def test_one_row_in_any_arrangement(table_of, encoding, content):
 def test_incomplete_rows_stay_in_place_and_are_counted(table_of, encoding):
     encoded = encoding.encode(table_of("Air temp,site\n,north\n2,south\n3,west\n4,NA\n"))
     assert_array_equal(encoded.values, [[nan, 1, 0], [2, 0, 1], [3, nan, nan], [4, nan, nan]])
-    assert encoded.complete.tolist() == [False, True, False, False]
     assert "'west' in 1 row (line 4)" in encoded.notes[0]
     assert "3 of 4 rows (lines 2, 4, 5)" in encoded.notes[1]
 

@@ -7,7 +7,8 @@ from numpy import nan
 from numpy.testing import assert_array_equal
 
 from proxygp.errors import InputError
-from proxygp.tables import Encoding, render_csv, table_of_frame
+from proxygp.tables import Encoding, render_csv
+from proxygp.tables.frames import table_of_frame
 
 
 def test_parquet_keeps_its_types(table_of, values_of):

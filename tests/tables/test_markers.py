@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from proxygp.tables import table_of_frame
-from proxygp.tables.markers import marker_notes
+from proxygp.tables.frames import table_of_frame
+from proxygp.tables.sheet import marker_notes
 
 
 def notes_on(**columns):

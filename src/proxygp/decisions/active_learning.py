@@ -1,20 +1,75 @@
-"""Active learning, simulated on rows whose labels are already known."""
+"""Which rows would teach a model the most, and a replay of that on rows whose labels are known.
+
+A GP's variance after a measurement is known before the measurement is made. Rows are picked one at
+a time, each to remove the most variance from the candidates as a whole. A pick explains its
+neighbours away, so a batch spreads out.
+"""
 
 import copy
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from numpy.typing import NDArray
 from sklearn.base import clone
+from torch import Tensor
 
-from proxygp.decisions.acquisition import most_informative
-from proxygp.estimators.evaluation import held_out_scores
+from proxygp import checks
+from proxygp.decisions.optimizer import MAX_COUNT
+from proxygp.estimators.datasets import Split
+from proxygp.estimators.evaluation import forecasts
 from proxygp.estimators.regressor import Regressor
-from proxygp.estimators.splits import Split
+from proxygp.model.model import Model
+from proxygp.proxy.tuning import target_variance
+from proxygp.rows import sample_rows
 from proxygp.runtime import stream_seed
 
+_SHORTLIST = 2000
 STRATEGIES = ("active", "random")
+
+
+def most_informative(model: Model, x: Tensor, count: int) -> NDArray[np.int64]:
+    """The positions of `count` of the candidates `x`, the most informative first."""
+    checks.whole_number("count", count, 1, min(len(x), MAX_COUNT))
+    posterior, x, targets = model.posterior, model.x_scaler.apply(x), model.scaled_rows().y
+    weights = 1 / torch.tensor([target_variance(column) for column in targets.mT]).double()
+
+    distinct = torch.from_numpy(np.sort(np.unique(x.numpy(), axis=0, return_index=True)[1]))
+    if len(distinct) < count:
+        distinct = torch.arange(len(x))
+    # A large pool is cut to a random sample, which stands for the whole, and its least known rows.
+    size = max(count, int(_SHORTLIST / math.sqrt(math.ceil(len(weights) / 4))))
+    shortlist = reference = distinct
+    if len(distinct) > size:
+        variances = posterior.moments(x[distinct]).variance
+        sample = sample_rows(len(distinct), size // 2, model.settings.seed + len(targets))
+        scores = (variances @ weights).index_fill(0, sample, -math.inf)
+        reference = distinct[sample]
+        shortlist = torch.cat([reference, distinct[scores.topk(size - len(sample)).indices]])
+    noise = posterior.moments(x[shortlist]).noise.mT
+    picks = _greedy(
+        posterior.design_covariance(x[shortlist]), noise, weights, len(reference), count
+    )
+    return shortlist[picks].numpy()
+
+
+def _greedy(
+    covariance: Tensor, noise: Tensor, weights: Tensor, references: int, count: int
+) -> list[int]:
+    """Condition `[outputs, rows, rows]` on one row after another."""
+    picks: list[int] = []
+    for _ in range(count):
+        spread = covariance.diagonal(dim1=1, dim2=2).clamp_min(0) + noise
+        gains = weights.to(spread) @ (covariance[..., :references].norm(dim=-1).square() / spread)
+        gains = gains.nan_to_num(0)
+        gains[picks] = -1
+        picks.append(best := int(gains.argmax()))
+        column = covariance[:, best, :, None] / spread[:, best, None, None].sqrt()
+        covariance.baddbmm_(column, column.mT, alpha=-1)
+    return picks
 
 
 def simulate(
@@ -35,9 +90,9 @@ def simulate(
                     picks = most_informative(model.model_, model.inputs(x.iloc[pool]), count)
                 model.partial_fit(x.iloc[pool[picks]], y.iloc[pool[picks]])
                 pools[strategy] = np.delete(pool, picks)
-            scores = held_out_scores(model, *split.test)
+            results = forecasts(model, *split.test).items()
             where = {"round": number, "labels": initial + number * count, "strategy": strategy}
-            rows += [where | {"target": target} | values for target, values in scores.items()]
+            rows += [where | {"target": target} | own.scores() for target, own in results]
         yield rows
 
 

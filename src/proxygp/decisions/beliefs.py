@@ -1,17 +1,22 @@
-"""What a search's finished trials imply."""
+"""What a search's finished trials imply, and so how promising another is.
 
+A trial's promise is its expected improvement, times the chance that it will count.
+"""
+
+import copy
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
+from scipy.special import erfcx, log_ndtr, ndtr
 
-from proxygp.decisions.improvement import Limit, Promise
 from proxygp.decisions.space import Array, Point, Space
-from proxygp.decisions.surrogate import Surrogate
+from proxygp.decisions.surrogate import Normal, Surrogate
 from proxygp.runtime import stream_seed
 
 Limits = Mapping[str, tuple[float, float]]
@@ -20,6 +25,8 @@ _CONTENDERS = 256  # the best trials as observed, among which the model picks it
 # A long history is modelled by its latest trials, those near its best few, and a random sample.
 _LATEST, _NEAREST, _MOST_ROWS, _CENTRES = 200, 500, 1000, 10
 _BLOW_UP = 50  # times the span of the better values
+_STEEPNESS = 50
+_MISFIT = 1e-3  # tuning finds about this much noise in a function that has none
 
 
 class Trial(NamedTuple):
@@ -29,13 +36,66 @@ class Trial(NamedTuple):
     allowed: bool  # it has a value, is feasible, and meets the limits
 
 
+class Limit(NamedTuple):
+    """A modelled outcome and its bounds, which may be infinite."""
+
+    model: Surrogate
+    low: float
+    high: float
+    least_chance: float = 1e-300  # below this, hardly any improvement is worth the risk
+
+    def log_chance(self, x: Array) -> Array:
+        mean, variance, noise = self.model(x)
+        bounds = self.model.scaled(np.array([[self.low], [self.high]]))
+        chance = log_normal_mass(*(bounds - mean) / np.sqrt(variance + noise))
+        return chance + _STEEPNESS * np.minimum(chance - math.log(self.least_chance), 0)
+
+
+@dataclass
+class Promise:
+    """The log of the acquisition function, for an objective that is minimised.
+
+    `incumbent` is the value to beat, on the objective's scale. It is infinite until some trial
+    meets the limits, and until then meeting them is all that counts.
+    """
+
+    objective: Surrogate | None
+    incumbent: float
+    limits: Sequence[Limit]
+
+    @property
+    def has_direction(self) -> bool:
+        """Whether the trials so far say anything of where to go."""
+        return bool(self.limits if math.isinf(self.incumbent) else self.objective)
+
+    def __call__(self, x: Array) -> Array:
+        if self.objective is None or math.isinf(self.incumbent):
+            return self.log_chance(x)
+        belief = self.objective(x)
+        belief = belief._replace(noise=np.maximum(belief.noise - _MISFIT, 0))
+        return log_improvement(belief, self.incumbent) + self.log_chance(x)
+
+    def log_chance(self, x: Array) -> Array:
+        return sum((limit.log_chance(x) for limit in self.limits), np.zeros(len(x)))
+
+    def expect(self, x: Array) -> None:
+        """Take pending trials to turn out as predicted, so that the next one goes elsewhere."""
+        likely = self.log_chance(x) > math.log(0.5)
+        for limit in self.limits:
+            limit.model.assume(x, limit.model(x).mean)
+        if self.objective is not None:
+            mean = self.objective(x).mean
+            self.objective.assume(x, mean)
+            self.incumbent = mean[likely].min(initial=self.incumbent)
+
+
 class Beliefs:
     """Models are fitted when first needed, and depend on the trials and the seed alone."""
 
     def __init__(
         self, space: Space, trials: Sequence[Trial], sign: int, limits: Limits, seed: int
     ) -> None:
-        self._trials, self._limits, self._seed = trials, limits, seed
+        self.space, self._trials, self._limits, self._seed = space, trials, limits, seed
         self.coordinates = space.coordinates([trial.point for trial in trials])
         self._x = space.features(self.coordinates)
         self._costs = sign * np.array([trial.value for trial in trials], float)
@@ -78,7 +138,7 @@ class Beliefs:
             return Promise(None, 0.0, limits)
         incumbent = float(objective(self._x[self.ranking[:1]]).mean[0])
         if len(failed := self._x[self._failed & self._modelled]):
-            objective = objective.copy()  # or each would keep the promise for which it was chosen
+            objective = copy.deepcopy(objective)  # or each would stay as promising as it was
             objective.assume(failed, np.maximum(objective(failed).mean, incumbent))
         return Promise(objective, incumbent, limits)
 
@@ -113,3 +173,27 @@ def _modelled_rows(x: Array, centres: NDArray[np.intp], seed: int) -> NDArray[np
     if len(x) > _MOST_ROWS and len(centres):
         turn[cdist(x, x[centres]).min(1).argsort(kind="stable")[:_NEAREST]] = -1
     return np.asarray(turn.argsort(kind="stable").argsort() < _MOST_ROWS)
+
+
+def log_improvement(belief: Normal, incumbent: float) -> Array:
+    """log E[max(incumbent − f, 0)], lowered where noise would drown what a trial could teach.
+
+    The factor is 1 − √(noise / (variance + noise)), of augmented expected improvement.
+    """
+    mean, variance, noise = belief
+    z = (incumbent - mean) / np.sqrt(variance)
+    above, below = z.clip(-1, None), z.clip(-1e4, -1)
+    direct = np.log(above * ndtr(above) + np.exp(-(above**2) / 2) / math.sqrt(2 * math.pi))
+    # Far below the incumbent both terms underflow, so their common factor is taken out.
+    rest = np.log1p(below * math.sqrt(math.pi / 2) * erfcx(-below / math.sqrt(2)))
+    tail = rest - (z**2 + math.log(2 * math.pi)) / 2
+    total = variance + noise
+    useful = variance / total / (1 + np.sqrt(noise / total))
+    return np.where(z > -1, direct, tail) + np.log(variance) / 2 + np.log(useful)
+
+
+def log_normal_mass(low: Array, high: Array) -> Array:
+    """log P(low < Z < high), accurate in both tails."""
+    flip = low > 0
+    lower, upper = log_ndtr(np.where(flip, -high, low)), log_ndtr(np.where(flip, -low, high))
+    return upper + np.log(-np.expm1(np.minimum(lower - upper, -1e-300)))

@@ -1,15 +1,18 @@
-"""Where the next trial may come from, and how the one with the highest score is found."""
+"""Where trials may come from, and how a batch of the most promising is found there."""
 
+import copy
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
+from proxygp.decisions.beliefs import Beliefs, Promise
 from proxygp.decisions.space import Array, Point, Space
 
-Score = Callable[[Array], Array]
-"""From coordinates `[rows, inputs]` to `[rows]`; higher is better."""
+Score = Callable[[Array], Array]  # from coordinates [rows, inputs] to [rows]; higher is better
+Taken = set[bytes]  # the keys of points that may not be offered
 Feasible = Callable[[Point], bool]
 
 _DRAWS = 512
@@ -17,23 +20,9 @@ _MOST_DRAWS = 200_000  # in search of a feasible point
 _CLIMBERS = 3  # from random points, and as many from around the best trials
 _CHILDREN = 24
 _GENERATIONS = 20
-
-
-class Domain(Protocol):
-    """No method gives a point that is `taken`."""
-
-    def points(self, coordinates: Array) -> list[Point]:
-        """The points that these methods' coordinates stand for."""
-
-    def sample(
-        self, count: int, known: Array, taken: set[bytes], rng: np.random.Generator
-    ) -> Array:
-        """Up to `count` random points, and none if none is left. `known` may be feasible."""
-
-    def maximise(
-        self, score: Score, leaders: Array, taken: set[bytes], rng: np.random.Generator
-    ) -> Array:
-        """The best point as `[1, inputs]`, or none. `leaders` are the best trials so far."""
+_LEADERS = 3
+_TWIN_GAP, _TWIN_PENALTY = 0.002, 1e9  # closer to a pending point, it is the same experiment
+_RIVALS = 16  # of which the loneliest is taken; many more would send every point to a corner
 
 
 def keys(coordinates: Array) -> list[bytes]:
@@ -53,17 +42,15 @@ class Pool:
     def points(self, coordinates: Array) -> list[Point]:
         return [self._points[key] for key in keys(coordinates)]
 
-    def _left(self, taken: set[bytes]) -> Array:
+    def _left(self, taken: Taken) -> Array:
         return self._coordinates[np.array([key not in taken for key in self._points], bool)]
 
-    def sample(
-        self, count: int, known: Array, taken: set[bytes], rng: np.random.Generator
-    ) -> Array:
+    def sample(self, count: int, known: Array, taken: Taken, rng: Generator) -> Array:
+        """Up to `count` random points that are not `taken`, and none if none is left."""
         return rng.permutation(self._left(taken))[:count]
 
-    def maximise(
-        self, score: Score, leaders: Array, taken: set[bytes], rng: np.random.Generator
-    ) -> Array:
+    def maximise(self, score: Score, leaders: Array, taken: Taken, rng: Generator) -> Array:
+        """The best point as `[1, inputs]`, or none. `leaders` are the best trials so far."""
         left = self._left(taken)
         return left[[score(left).argmax()]] if len(left) else left
 
@@ -79,9 +66,7 @@ class Region:
     def points(self, coordinates: Array) -> list[Point]:
         return self.space.points(coordinates)
 
-    def sample(
-        self, count: int, known: Array, taken: set[bytes], rng: np.random.Generator
-    ) -> Array:
+    def sample(self, count: int, known: Array, taken: Taken, rng: Generator) -> Array:
         for attempt in range(_MOST_DRAWS // _DRAWS):
             drawn = self.space.drawn(_DRAWS, rng)
             if attempt > 8 and attempt % 2 and len(known):  # the feasible set must be small
@@ -90,9 +75,7 @@ class Region:
                 break
         return drawn[found]
 
-    def maximise(
-        self, score: Score, leaders: Array, taken: set[bytes], rng: np.random.Generator
-    ) -> Array:
+    def maximise(self, score: Score, leaders: Array, taken: Taken, rng: Generator) -> Array:
         starts = np.vstack(
             [
                 group[self._allowed(group, np.argsort(-score(group)), _CLIMBERS, taken)]
@@ -102,9 +85,7 @@ class Region:
         starts = starts if len(starts) else self.sample(_CLIMBERS, leaders, taken, rng)
         return self._climbed(score, starts, taken, rng) if len(starts) else starts
 
-    def _climbed(
-        self, score: Score, points: Array, taken: set[bytes], rng: np.random.Generator
-    ) -> Array:
+    def _climbed(self, score: Score, points: Array, taken: Taken, rng: Generator) -> Array:
         """Each climber moves to its best child, and inherits the size of that child's step."""
         heights, steps = score(points), np.full(len(points), 0.05)
         for _ in range(_GENERATIONS):
@@ -118,11 +99,11 @@ class Region:
                     points[i], heights[i], steps[i] = family[j], scores[i, j], min(sizes[i, j], 0.3)
         return points[[heights.argmax()]]
 
-    def _around(self, centres: Array, rng: np.random.Generator) -> Array:
+    def _around(self, centres: Array, rng: Generator) -> Array:
         parents = centres[rng.integers(len(centres), size=_DRAWS)]
         return self._mutated(parents, 10 ** rng.uniform(-2.5, -0.5, _DRAWS), rng)
 
-    def _mutated(self, parents: Array, steps: Array, rng: np.random.Generator) -> Array:
+    def _mutated(self, parents: Array, steps: Array, rng: Generator) -> Array:
         """Steps along some of the ranges, and now and then a fresh value for one input."""
         rows, inputs = parents.shape
         ranks = rng.random((rows, inputs))
@@ -133,7 +114,7 @@ class Region:
         return self.space.snapped(np.where(jumps, self.space.drawn(rows, rng), children))
 
     def _allowed(
-        self, points: Array, order: NDArray[np.intp], count: int, taken: set[bytes]
+        self, points: Array, order: NDArray[np.intp], count: int, taken: Taken
     ) -> list[int]:
         """The first `count` in `order` that may be offered. The user's function may be slow."""
         found: list[int] = []
@@ -145,3 +126,48 @@ class Region:
                 if len(found) == count:
                     break
         return found
+
+
+def propose(
+    domain: Pool | Region,
+    beliefs: Beliefs,
+    informed: bool,
+    pending: Array,
+    taken: Taken,
+    count: int,
+    rng: Generator,
+) -> Array:
+    """Up to `count` points that are not `taken`. Unless `informed`, they only fill the space."""
+    space = beliefs.space
+    promise = beliefs.promise if informed else Promise(None, 0.0, [])
+    if count > 1 or len(pending):
+        promise = copy.deepcopy(promise)
+    known = beliefs.coordinates
+    leaders = known[beliefs.ranking[:_LEADERS]] if informed else known[:0]
+    leaders = leaders if len(leaders) else known
+    found, latest = pending[:0], pending
+
+    def score(points: Array) -> Array:
+        gaps = cdist(points, np.vstack([pending, found]), "chebyshev").min(1, initial=1)
+        return np.asarray(promise(space.features(points)) - _TWIN_PENALTY * (gaps < _TWIN_GAP))
+
+    for _ in range(count):
+        if len(latest):
+            promise.expect(space.features(latest))
+            known, taken = np.vstack([known, latest]), taken | set(keys(latest))
+        if promise.has_direction:
+            latest = domain.maximise(score, leaders, taken, rng)
+        else:
+            latest = _loneliest(domain.sample(_RIVALS, known, taken, rng), known, space, promise)
+        if not len(latest):
+            break
+        found = np.vstack([found, latest])
+    return found
+
+
+def _loneliest(rivals: Array, known: Array, space: Space, promise: Promise) -> Array:
+    if not len(known) or not len(rivals):
+        return rivals[:1]
+    x = space.features(rivals)
+    gaps = cdist(x, space.features(known)).min(1)
+    return rivals[[(gaps * np.exp(promise.log_chance(x))).argmax()]]

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from proxygp import checks
-from proxygp.decisions.optimizer import GOALS
-from proxygp.decisions.space import Choice, Point, Range, Space, is_number
+from proxygp.checks import is_number
+from proxygp.decisions.optimizer import GOALS, MAX_COUNT
+from proxygp.decisions.space import Choice, Point, Range, Space
 from proxygp.errors import InputError
 from proxygp.estimators.datasets import Candidates
 from proxygp.estimators.regressor import Regressor
 from proxygp.tables import Table
-from proxygp.tables.columns import level_of, loosely
+from proxygp.tables.cells import level_of, loosely
 from proxygp.tables.messages import listed
 from proxygp.tables.sheet import Sheet
 
@@ -40,10 +41,11 @@ class Experiments:
         return all(self.space.inputs[name].covers(point[name]) for name in self.declared)
 
 
-def check_goal(goal: Any) -> None:
+def check_request(goal: Any, count: Any) -> None:
     if isinstance(goal, list):
         raise InputError(f"goal cannot be a list. {_ONE_TARGET}")
     checks.one_of("goal", goal, ["learn", *GOALS])
+    checks.whole_number("count", count, 1, MAX_COUNT)
 
 
 def finished_settings(
@@ -128,9 +130,7 @@ def from_tables(
 def _add_measurements(result: Experiments, sheet: Sheet, rows: pd.DataFrame) -> None:
     for name, own in result.space.inputs.items():
         if isinstance(own, Range) and own.log and len(bad := rows.index[rows[name] <= 0]):
-            raise InputError(
-                f"{name} has a log range, but is not above zero in {sheet.where(bad)}."
-            )
+            raise InputError(f"{name} has a log range, but is 0 or less in {sheet.where(bad)}.")
         outside = [row for row, value in rows[name].items() if not own.covers(value)]
         if outside and name in result.declared:
             where = sheet.where(outside)

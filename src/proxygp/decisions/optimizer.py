@@ -2,24 +2,24 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from proxygp import checks
-from proxygp.decisions.acquisition import MAX_COUNT
-from proxygp.decisions.arguments import checked_limits, checked_numbers, checked_points, records
-from proxygp.decisions.beliefs import Beliefs, Trial
-from proxygp.decisions.domains import Domain, Feasible, Pool, Region, keys
-from proxygp.decisions.proposals import propose
-from proxygp.decisions.space import Array, Point, Space
-from proxygp.errors import InputError
+from proxygp.checks import is_number, plain
+from proxygp.decisions.beliefs import Beliefs, Limits, Trial
+from proxygp.decisions.domains import Feasible, Pool, Region, keys, propose
+from proxygp.decisions.space import Array, Choice, Point, Range, Space
+from proxygp.errors import InputError, about
 from proxygp.runtime import standard_defaults, stream_seed
 from proxygp.storage import PathLike, read_state, write_state
 
 GOALS = {"min": 1, "max": -1}  # the sign that makes a value a cost
+MAX_COUNT = 1000  # of the points in a batch
 
 _KIND = "search"
 _LISTED = 4096  # a space with no more points than this is scored in full
@@ -60,18 +60,23 @@ class Optimizer:
             raise InputError(f"feasible must be a function of a point, not {feasible!r}.")
         if space is None and candidates is None:
             raise InputError("Give a space to search, or candidates to choose among.")
-        rows = None if candidates is None else records("candidates", candidates)
+        rows = None if candidates is None else _records("candidates", candidates)
         if rows is not None and not (rows and all(isinstance(r, Mapping) and r for r in rows)):
             raise InputError("candidates must be a data frame or a list of dicts, and not empty.")
         self._space = Space.spanning(rows) if rows and space is None else Space.of(space)
-        self._candidates = checked_points(self._space, rows, "candidates") if rows else None
+        self._candidates = _checked_points(self._space, rows, "candidates") if rows else None
         if initial is None:
             initial = 2 if rows else min(max(len(self._space.inputs) + 1, 4), 10)
         checks.whole_number("initial", initial)
         self.goal, self.seed, self._initial = str(goal), int(seed), int(initial)
-        self._limits = checked_limits({} if limits is None else limits, self._space)
+        self._limits = _checked_limits({} if limits is None else limits, self._space)
         self._feasible = feasible
-        self._domain = self._new_domain()
+        points = self._candidates
+        if points is None and self._space.size <= _LISTED:
+            points = self._space.points(self._space.grid())
+        self._domain = (
+            Region(self._space, feasible) if points is None else Pool(points, self._space, feasible)
+        )
         self._trials: list[Trial] = []
         self._pending: list[Point] = []
         self._offered: list[Point] = []
@@ -85,7 +90,7 @@ class Optimizer:
         rng = np.random.default_rng(stream_seed(self.seed, "ask", len(self._offered)))
         pending = space.coordinates(self._pending)
         taken = {*keys(beliefs.coordinates), *keys(space.coordinates(self._offered))}
-        search = self._domain, space, beliefs, len(self._trials) >= self._initial
+        search = self._domain, beliefs, len(self._trials) >= self._initial
         found = propose(*search, pending, taken, count, rng)
         if len(found) < count and self._candidates is None:  # all are tried, so repeat the best
             pending = np.vstack([pending, found])
@@ -105,15 +110,15 @@ class Optimizer:
 
         Each outcome in `limits` is a keyword. If anything is refused, nothing is added.
         """
-        points = checked_points(self._space, points)
-        values = checked_numbers("values", values, len(points))
+        points = _checked_points(self._space, points)
+        values = _checked_numbers("values", values, len(points))
         if unknown := [name for name in outcomes if name not in self._limits]:
             raise InputError(f"There is no limit on {unknown[0]!r}. Name it in limits=.")
         columns = {}
         for name in self._limits:
             if name not in outcomes and not all(map(math.isnan, values)):
                 raise InputError(f"{name!r} has a limit, so tell needs {name}=[...] too.")
-            columns[name] = checked_numbers(name, outcomes.get(name, values), len(points))
+            columns[name] = _checked_numbers(name, outcomes.get(name, values), len(points))
         trials = []
         for row, (point, value) in enumerate(zip(points, values, strict=True)):
             own = {name: column[row] for name, column in columns.items()}
@@ -125,13 +130,13 @@ class Optimizer:
 
     def reserve(self, points: Any) -> None:
         """Mark trials that were started without `ask` as pending."""
-        points = checked_points(self._space, points)
+        points = _checked_points(self._space, points)
         self._pending += points
         self._offered += points
 
     def cancel(self, points: Any) -> None:
         """Give up pending points without a result. They may be offered again."""
-        points = checked_points(self._space, points)
+        points = _checked_points(self._space, points)
         if unknown := [point for point in points if point not in self._pending]:
             raise InputError(f"{unknown[0]} is not pending, so it cannot be cancelled.")
         self._pending = [point for point in self._pending if point not in points]
@@ -170,7 +175,7 @@ class Optimizer:
     @standard_defaults()
     def predict(self, points: Any) -> tuple[Array, Array]:
         """The mean and standard deviation of a new measurement. NaN until two values differ."""
-        coordinates = self._space.coordinates(checked_points(self._space, points))
+        coordinates = self._space.coordinates(_checked_points(self._space, points))
         if (model := self._current_beliefs().objective) is None or not len(coordinates):
             return np.full(len(coordinates), np.nan), np.full(len(coordinates), np.nan)
         mean, std = model.predict(self._space.features(coordinates))
@@ -179,7 +184,7 @@ class Optimizer:
     @standard_defaults()
     def predict_limits(self, points: Any) -> dict[str, Array]:
         """Each limited outcome's mean, standard deviation and chance of meeting its limit."""
-        x = self._space.features(self._space.coordinates(checked_points(self._space, points)))
+        x = self._space.features(self._space.coordinates(_checked_points(self._space, points)))
         result = {name: np.full((3, len(x)), np.nan) for name in self._limits}
         for name, limit in self._current_beliefs().limits.items():
             result[name][:] = *limit.model.predict(x), np.exp(limit.log_chance(x))
@@ -188,7 +193,7 @@ class Optimizer:
     def save(self, path: PathLike) -> None:
         """Write one file, from which `load` goes on exactly as this search would."""
         state = {
-            "space": self._space.state(),
+            "space": {name: asdict(own) for name, own in self._space.inputs.items()},
             "arguments": {
                 "goal": self.goal,
                 "seed": self.seed,
@@ -213,8 +218,10 @@ class Optimizer:
                     f"The search in {path} had a feasible function, which a file cannot hold. "
                     "Pass it again: Optimizer.load(path, feasible=...)."
                 )
-            space = Space.from_state(state["space"])
-            search = cls(space.inputs, feasible=feasible, **state["arguments"])
+            space = {
+                n: (Choice if "levels" in v else Range)(**v) for n, v in state["space"].items()
+            }
+            search = cls(space, feasible=feasible, **state["arguments"])
             search._trials = [Trial(*trial) for trial in state["trials"]]
             search._pending, search._offered = list(state["pending"]), list(state["offered"])
         except (KeyError, TypeError) as error:
@@ -223,14 +230,6 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_beliefs": None}
-
-    def _new_domain(self) -> Domain:
-        points = self._candidates
-        if points is None and self._space.size <= _LISTED:
-            points = self._space.points(self._space.grid())
-        if points is None:
-            return Region(self._space, self._feasible)
-        return Pool(points, self._space, self._feasible)
 
     def _current_beliefs(self) -> Beliefs:
         if self._beliefs is None:
@@ -262,3 +261,67 @@ class Optimizer:
             "Found no point that is feasible and not pending. Check feasible, narrow the ranges, "
             "or tell a feasible point to start from. For a fixed sum, give its ranges a total."
         )
+
+
+def _records(name: str, points: Any) -> list[Any]:
+    """A data frame's rows, one point, or many."""
+    if isinstance(points, pd.DataFrame):
+        if points.columns.has_duplicates:
+            raise InputError(f"{name} has a repeated column name. Name each column once.")
+        return list(points.to_dict("records"))
+    if isinstance(points, Mapping | pd.Series):
+        return [dict(points)]
+    if isinstance(points, str) or not isinstance(points, Iterable):
+        raise InputError(f"{name} must be a list of dicts or a data frame, not {points!r}.")
+    return list(points)
+
+
+def _checked_points(space: Space, points: Any, name: str = "points") -> list[Point]:
+    result = []
+    for row, point in enumerate(_records(name, points)):
+        with about(f"{name}[{row}]"):
+            result.append(space.checked(point))
+    return result
+
+
+def _checked_numbers(name: str, values: Any, count: int) -> list[float]:
+    """One number for each point, with NaN for `None`."""
+    if isinstance(values, pd.DataFrame):
+        values = values.to_numpy()
+    if getattr(values, "shape", ())[1:] == (1,):
+        values = values[:, 0]
+    values = plain(values)
+    several = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    numbers = [plain(value) for value in values] if several else [values]
+    if len(numbers) != count:
+        raise InputError(f"{name} has {len(numbers)} entries for {count} points. Give one each.")
+    for row, value in enumerate(numbers):
+        if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
+            numbers[row] = math.nan
+        elif not (is_number(value) and abs(value) < 1e150):
+            raise InputError(
+                f"{name}[{row}] must be a finite number, or NaN for a failure, not {value!r}."
+            )
+    return [float(number) for number in numbers]
+
+
+def _checked_limits(limits: Any, space: Space) -> Limits:
+    if not isinstance(limits, Mapping):
+        raise InputError('limits must be a dict such as {"cost": (None, 5.0)}.')
+    result = {}
+    for name, bounds in limits.items():
+        if not isinstance(name, str) or name in (*space.inputs, "points", "values"):
+            raise InputError(
+                f"limits cannot have the name {name!r}. Limits are on other measured outcomes; "
+                "to restrict an input, narrow its range."
+            )
+        if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+            raise InputError(f"limits[{name!r}] must be (low, high), with None for an open end.")
+        low = -math.inf if bounds[0] is None else plain(bounds[0])
+        high = math.inf if bounds[1] is None else plain(bounds[1])
+        if not all(is_number(end) or end in (-math.inf, math.inf) for end in (low, high)):
+            raise InputError(f"limits[{name!r}] must hold numbers or None, not {bounds!r}.")
+        if low >= high:
+            raise InputError(f"limits[{name!r}] is empty: {low} is not below {high}.")
+        result[name] = float(low), float(high)
+    return result

@@ -6,15 +6,16 @@ a range, or the position of a category. Its *features* are what the model sees.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from proxygp.checks import is_number, plain
 from proxygp.errors import InputError, about
 
 Array = NDArray[np.float64]
@@ -99,9 +100,6 @@ class Range:
     def snapped(self, coordinates: Array) -> Array:
         return self.coordinates(self._numbers(coordinates)) if self.step else coordinates.clip(0, 1)
 
-    def drawn(self, uniform: Array) -> Array:
-        return uniform
-
     def features(self, coordinates: Array) -> Array:
         return coordinates[:, None] - 0.5
 
@@ -144,9 +142,6 @@ class Choice:
 
     def snapped(self, coordinates: Array) -> Array:
         return np.where(coordinates < self.size, coordinates, 0)
-
-    def drawn(self, uniform: Array) -> Array:
-        return np.floor(uniform * self.size)
 
     def features(self, coordinates: Array) -> Array:
         count = len(self._all) if self.modelled else 1
@@ -250,7 +245,8 @@ class Space:
 
     def drawn(self, count: int, rng: np.random.Generator) -> Array:
         uniform = rng.random((count, len(self.inputs)))
-        return self.snapped(np.column_stack(self._each("drawn", uniform)))
+        sizes = [own.size if isinstance(own, Choice) else 1 for own in self.inputs.values()]
+        return self.snapped(np.where(self.ordered, uniform, np.floor(uniform * sizes)))
 
     def grid(self) -> Array:
         """Every point of a finite space."""
@@ -269,22 +265,6 @@ class Space:
     def _each(self, method: str, coordinates: Array) -> list[Any]:
         columns = zip(self.inputs.values(), coordinates.T, strict=True)
         return [getattr(own, method)(column) for own, column in columns]
-
-    def state(self) -> dict[str, Any]:
-        return {name: asdict(own) for name, own in self.inputs.items()}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Space":
-        return cls({n: (Choice if "levels" in own else Range)(**own) for n, own in state.items()})
-
-
-def plain(value: Any) -> Any:
-    """NumPy's and PyTorch's scalars as Python's."""
-    return value.item() if getattr(value, "ndim", None) == 0 else value
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _in_steps(own: Range, distance: float) -> bool:
@@ -330,9 +310,7 @@ def _input(given: Any, space: Mapping[Any, Any]) -> Range | Choice:
         given = {"low": given[0], "high": given[1], "log": len(given) == 3}
     if isinstance(given, Mapping):
         if not {"low", "high"} <= set(given) <= {"low", "high", "log", "step", "total"}:
-            raise InputError(
-                f"a range has low, high and perhaps log, step or total, not {list(given)}."
-            )
+            raise InputError(f"a range has low, high and perhaps log, step or total, not {given}.")
         return Range(**{"step": 1 if _is_whole(given, space) else None, **given})
     if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
         raise InputError(f"{given!r} is neither a range nor a list. {_FORMS}")

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from proxygp.errors import InputError
 from proxygp.priors.modules import TABLE, Form
-from proxygp.tables import Encoding, table_of_frame
+from proxygp.tables import Encoding
+from proxygp.tables.frames import table_of_frame
 
 _LARGEST = 1e100  # sums of squares stay finite
 
@@ -32,7 +33,7 @@ def first_inputs(estimator: BaseEstimator, x: Any) -> tuple[Tensor, Encoding | N
     validate_data(estimator, frame, skip_check_array=True)
     try:
         encoding = Encoding.infer(table, table.names)
-        return _bounded(_tensor(encoding.encode(table).values), "inputs"), encoding
+        return _tensor(encoding.encode(table).values), encoding
     except InputError as error:
         raise InputError(
             f"{error} In Python, drop the column, or give it a type with pd.to_numeric, "
@@ -54,11 +55,11 @@ def later_inputs(estimator: BaseEstimator, x: Any, encoding: Encoding | None) ->
     if numbers and not table.has_header and len(table.names) == len(encoding.names):
         table = table_of_frame(frame.set_axis(encoding.names, axis=1))
     if encoding.made(table):
-        return _bounded(_tensor(frame.to_numpy(float, na_value=np.nan)), "inputs")
+        return _tensor(frame.to_numpy(float, na_value=np.nan))
     encoded = encoding.encode(table)
     for note in encoded.unseen:
         warnings.warn(note, stacklevel=2)
-    return _bounded(_tensor(encoded.values), "inputs")
+    return _tensor(encoded.values)
 
 
 def form_of(x: Any) -> Form:
@@ -86,19 +87,22 @@ def flattened(x: Any, form: Form) -> Any:
     return x if form.shape is None else values.reshape(len(values), -1)
 
 
-def targets(estimator: BaseEstimator, y: Any) -> Any:
+def targets(estimator: BaseEstimator, y: Any, x: Tensor) -> Any:
     """A classifier's labels as a flat array. Otherwise a tensor, of one or two dimensions."""
     if y is None:
         name = type(estimator).__name__
         raise InputError(f"{name} requires y to be passed, but the target y is None.")
     with _explained():
-        if not is_classifier(estimator):
+        if is_classifier(estimator):
+            labels = column_or_1d(y.cpu().numpy() if isinstance(y, Tensor) else y, warn=True)
+            if pd.isna(labels).any():
+                raise ValueError("Input y contains NaN.")
+            values = check_array(labels, ensure_2d=False, dtype=None, input_name="y")
+        else:
             values = check_array(_plain(y), ensure_2d=False, dtype=np.float64, input_name="y")
-            return _bounded(_tensor(values), "targets")
-        labels = column_or_1d(y.cpu().numpy() if isinstance(y, Tensor) else y, warn=True)
-        if pd.isna(labels).any():
-            raise ValueError("Input y contains NaN.")
-        return check_array(labels, ensure_2d=False, dtype=None, input_name="y")
+            values = _tensor(values, "targets")
+        check_consistent_length(x, values)
+    return values
 
 
 def target_names(y: Any, count: int) -> list[str]:
@@ -121,7 +125,7 @@ def weights(sample_weight: Any, rows: int) -> Tensor:
         raise InputError("Negative values in sample_weight. Give 0 to leave a row out.")
     if not values.any():
         raise InputError("Every sample_weight is zero. At least one weight must be positive.")
-    return _tensor(values)
+    return _tensor(values, "weights")
 
 
 def group_numbers(groups: Any, rows: int, known: list[str]) -> tuple[Tensor, list[str]]:
@@ -136,11 +140,6 @@ def group_numbers(groups: Any, rows: int, known: list[str]) -> tuple[Tensor, lis
     ]
     places = {name: place for place, name in enumerate(dict.fromkeys(known + names))}
     return torch.tensor([places[name] for name in names], device="cpu"), list(places)
-
-
-def same_length(*arrays: Any) -> None:
-    with _explained():
-        check_consistent_length(*arrays)
 
 
 def take(array: Any, rows: Tensor) -> Any:
@@ -166,7 +165,7 @@ def _numbers(estimator: BaseEstimator, x: Any, *, reset: bool) -> Tensor:
         values = validate_data(
             estimator, _plain(x), reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
         )
-    return _bounded(_tensor(values), "inputs")
+    return _tensor(values)
 
 
 @contextmanager
@@ -182,17 +181,13 @@ def _explained() -> Iterator[None]:
         raise InputError(message) from None
 
 
-def _bounded(values: Tensor, name: str) -> Tensor:
-    if (values.abs() > _LARGEST).any():
-        raise InputError(
-            f"The {name} hold a value beyond ±{_LARGEST:g}. Remove those rows, or change the units."
-        )
-    return values
-
-
 def _plain(array: Any) -> Any:
     return array.detach().cpu().double().numpy() if isinstance(array, Tensor) else array
 
 
-def _tensor(array: Any) -> Tensor:
-    return torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
+def _tensor(array: Any, name: str = "inputs") -> Tensor:
+    values = torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
+    if (values.abs() > _LARGEST).any():
+        fix = "Remove those rows, or change the units."
+        raise InputError(f"The {name} hold a value beyond ±{_LARGEST:g}. {fix}")
+    return values

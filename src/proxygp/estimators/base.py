@@ -49,19 +49,13 @@ class Estimator(BaseEstimator, Settings):
     _group_labels: list[str]
     _weight_unit: float
 
-    @standard_defaults()
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Start afresh on inputs `[rows, inputs]` and their targets.
 
         A row's noise variance is divided by its `sample_weight`, and a weight of 0 leaves it out.
         Rows with one label in `groups` stay together in every fold.
         """
-        # Built aside, so that an error or an interrupt leaves any earlier fit as it was.
-        fresh = self._unfitted()
-        fresh._start(X, y, sample_weight, groups)
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(vars(fresh))
-        return self
+        return self._fit_afresh(X, y, sample_weight, groups)
 
     @standard_defaults()
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -162,8 +156,7 @@ class Estimator(BaseEstimator, Settings):
                 resolve_device(device)
             except InputError:
                 device, state = "cpu", state | {"device": "cpu"}
-            state, module = dict(state), state.get("_module")
-            state.pop("_module", None)
+            module = (state := dict(state)).pop("_module", None)
             state["model_"] = TableModel.from_state(state["model_"], device, module)
         super().__setstate__(state)
 
@@ -182,11 +175,16 @@ class Estimator(BaseEstimator, Settings):
     def _settings(self) -> Settings:
         return Settings(**{name: getattr(self, name) for name in DECLARED})
 
-    def _unfitted(self) -> Self:
-        """A subclass may have parameters of its own, and may keep ours out of its signature."""
+    @standard_defaults()
+    def _fit_afresh(self, X: Any, y: Any, sample_weight: Any, groups: Any, **known: Any) -> Self:
+        """Built aside, so that an error or an interrupt leaves any earlier fit as it was."""
+        # A subclass may have parameters of its own, and may keep ours out of its signature.
         fresh = type(self)(**self.get_params(deep=False))
-        fresh.__dict__.update({name: getattr(self, name) for name in DECLARED})
-        return fresh
+        fresh.__dict__.update({name: getattr(self, name) for name in DECLARED}, **known)
+        fresh._start(X, y, sample_weight, groups)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(vars(fresh))
+        return self
 
     def _given_module(self) -> Any:
         return self.kernel if callable(self.kernel) else self.module
@@ -222,8 +220,7 @@ class Estimator(BaseEstimator, Settings):
         self._learn(rows, targets)
 
     def _batch(self, x: Tensor, y: Any, sample_weight: Any, groups: Any) -> Batch:
-        values = arrays.targets(self, y)
-        arrays.same_length(x, values)
+        values = arrays.targets(self, y, x)
         if groups is not None:
             groups, self._group_labels = arrays.group_numbers(groups, len(x), self._group_labels)
         if sample_weight is None:
@@ -251,13 +248,11 @@ class Estimator(BaseEstimator, Settings):
         return self.prior == "default" and not (self.tune_noise or self.calibrate)
 
     def _restore(self, state: dict[str, Any]) -> None:
-        features = state.get("features", self.model_.inputs)  # the defaults are format 1's
-        self.columns_, self.n_features_in_ = state["columns"], len(features)
-        self._gaps = Gaps(**state["gaps"]) if "gaps" in state else Gaps(len(features), [], [])
-        self._group_labels = state.get("group_labels", [])
-        self._weight_unit = state.get("weight_unit", 1.0)
+        self.columns_, self.n_features_in_ = state["columns"], len(state["features"])
+        self._gaps = Gaps(**state["gaps"])
+        self._group_labels, self._weight_unit = state["group_labels"], state["weight_unit"]
         if state["named_inputs"]:
-            self.feature_names_in_ = np.array(features, dtype=object)
+            self.feature_names_in_ = np.array(state["features"], dtype=object)
 
     def _first_targets(self, y: Any, values: Any, form: Form) -> tuple[Tensor, list[str]]:
         """The model's targets `[rows, targets]`, and their names. See `Batch` for the arguments."""

@@ -1,6 +1,5 @@
 """Classification, as a scikit-learn estimator."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -43,38 +42,15 @@ also decide whether it has a length for each input.
     hyperprior_slack: float = 1.0
     noise_floor: float = 0.2  # or the prior would spend itself on the steps between classes
 
-    @classmethod
-    def defaults(cls) -> dict[str, Any]:
-        """The parameters whose defaults differ from the regressor's."""
-        return {k: v for k, v in cls().get_params().items() if v != getattr(Settings, k)}
-
-    def partial_fit(
-        self,
-        X: Any,
-        y: Any,
-        *given: Any,
-        classes: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
+    def partial_fit(  # type: ignore[override]  # the order is scikit-learn's
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Self:
-        """Add rows. In the first call, `classes` may list labels that only later rows will have.
-
-        By position, `classes, sample_weight` and `sample_weight, groups, classes` both work.
-        """
-        named = {"classes": classes, "sample_weight": sample_weight, "groups": groups}
-        named = {name: value for name, value in named.items() if value is not None}
-        if given:
-            return self.partial_fit(
-                X, y, **_by_name(given, arrays.targets(self, y), named), **named
-            )
-        if self.__sklearn_is_fitted__() or classes is None:
-            return super().partial_fit(X, y, sample_weight, groups)
-        fresh = self._unfitted()
-        fresh.classes_ = np.unique(classes)
-        with standard_defaults():
-            fresh._start(X, y, sample_weight, groups)
-        self.__dict__.update(vars(fresh))
-        return self
+        """Add rows. In the first call, `classes` may list labels that only later rows will have."""
+        if classes is not None and not self.__sklearn_is_fitted__():
+            return self._fit_afresh(X, y, sample_weight, groups, classes_=np.unique(classes))
+        if classes is not None and not np.isin(classes, self.classes_).all():
+            raise InputError(f"classes must be among the first call's: {self.classes_.tolist()}.")
+        return super().partial_fit(X, y, sample_weight, groups)
 
     @standard_defaults()
     def predict_proba(self, X: Any) -> Array:
@@ -83,7 +59,7 @@ also decide whether it has a length for each input.
         return self._link.probabilities(moments).numpy()
 
     def predict(self, X: Any) -> NDArray[Any]:
-        likeliest = self.predict_proba(X).argmax(1)
+        likeliest = self.predict_proba(X).argmax(1)  # first, since it checks for a fit
         return self.classes_[likeliest]
 
     def state(self) -> dict[str, Any]:
@@ -102,7 +78,7 @@ also decide whether it has a length for each input.
 
     def _batch(self, x: Tensor, y: Any, sample_weight: Any, groups: Any) -> Batch:
         if not hasattr(self, "model_"):  # before rows of no weight are left out
-            labels = arrays.targets(self, y)
+            labels = arrays.targets(self, y, x)
             try:
                 check_classification_targets(labels)
                 self.classes_ = getattr(self, "classes_", np.unique(labels))
@@ -169,30 +145,3 @@ also decide whether it has a length for each input.
         if (tuning := model.tuning or model.given_tuning) is not None:
             return tuning.kernel
         return label_kernel(model.settings, rows, model.inputs, model.targets)
-
-
-def _by_name(given: tuple[Any, ...], labels: NDArray[Any], named: dict[str, Any]) -> dict[str, Any]:
-    """What `partial_fit` was given after `y`, in scikit-learn's order or in that of `fit`."""
-    if len(given) > 3:
-        raise TypeError("partial_fit takes at most three arguments after X and y.")
-
-    def could_weigh(value: Any) -> bool:
-        array = np.asarray(value)
-        return array.dtype.kind in "biuf" and array.shape in ((), labels.shape) and array.min() >= 0
-
-    first, open_to_both = np.asarray(given[0]), len(given) < 3 and "classes" not in named
-    is_classes = False
-    if open_to_both and "sample_weight" in named:
-        is_classes = given[0] is not None
-    elif open_to_both and given[0] is None and len(given) == 2 and could_weigh(given[1]):
-        is_classes = "groups" in named or bool((np.asarray(given[1]) % 1).any())
-        if not is_classes:
-            problem = "The fourth argument could be groups or sample_weight, and is read as groups."
-            warnings.warn(f"{problem} Give it by name.", stacklevel=3)
-    elif open_to_both and first.ndim == 1:
-        distinct = len(listed := set(first.tolist())) == len(first)
-        is_classes = distinct and (listed >= set(labels.tolist()) or not could_weigh(first))
-        if is_classes and could_weigh(first):
-            raise InputError("The third argument could be classes or sample_weight. Name it.")
-    order = ("classes", "sample_weight") if is_classes else ("sample_weight", "groups", "classes")
-    return {name: value for name, value in zip(order, given, strict=False) if value is not None}

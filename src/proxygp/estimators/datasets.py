@@ -1,17 +1,20 @@
-"""Users' tables as a model's inputs and targets."""
+"""Users' tables as a model's inputs and targets, and which of their rows are held out."""
 
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from proxygp import checks
 from proxygp.errors import InputError
 from proxygp.estimators.base import Array, Estimator
-from proxygp.estimators.splits import Split, hold_out, settings_of
+from proxygp.rows import numbered
+from proxygp.runtime import stream_seed
 from proxygp.tables import Encoding, Table
 from proxygp.tables.columns import CategoryColumn, DateColumn
 from proxygp.tables.messages import counted, listed
@@ -20,35 +23,39 @@ from proxygp.tables.sheet import Sheet
 MIN_ROWS = 5
 SPLITS = ("auto", "random", "time", "groups")
 _MIN_DATES = 3  # for a table to count as ordered by them
+_LEAST_TRAINING_ROWS = 2
+
+Numbers = NDArray[np.intp]
 
 
-@dataclass
-class Labelled:
+class Split(NamedTuple):
+    """Inputs and targets, to train on and held out."""
+
+    train: tuple[pd.DataFrame, pd.DataFrame]
+    test: tuple[pd.DataFrame, pd.DataFrame]
+
+
+class Labelled(NamedTuple):
     """The usable rows of a training table. `rows` holds their positions in it."""
 
     x: pd.DataFrame
     y: pd.DataFrame  # numbers, or one categorical column
     inputs: Encoding
     sheet: Sheet
-    rows: NDArray[np.intp]
-    groups: NDArray[np.intp] | None
-
-    @property
-    def incomplete_rows(self) -> int:
-        return len(self.sheet.table) - len(self.rows)
+    rows: Numbers
+    groups: Numbers | None
 
     @property
     def has_labels(self) -> bool:
         return isinstance(self.y.dtypes.iloc[0], pd.CategoricalDtype)
 
 
-@dataclass
-class Candidates:
+class Candidates(NamedTuple):
     """A table to predict. `x` holds the rows whose positions are in `rows`."""
 
     table: Table
     x: Any
-    rows: NDArray[np.intp]
+    rows: Numbers
 
 
 def read_labelled(
@@ -80,7 +87,9 @@ def read_labelled(
     x, y = (frame.iloc[rows].reset_index(drop=True) for frame in (x, y))
     if isinstance(first, CategoryColumn):
         y = _labels(first, y, sheet)
-    numbers = _group_numbers(sheet.labels(group[0]))[rows] if group else None
+    numbers = None
+    for names in map(sheet.labels, group):  # a row without a name stands alone
+        numbers = pd.factorize(names.where(names.notna(), names.index))[0][rows]
     return Labelled(x, y, inputs, sheet, rows, numbers)
 
 
@@ -109,9 +118,8 @@ def split_rows(data: Labelled, asked: str, fraction: float, seed: int) -> tuple[
     seen, new = (set(settings_of(data.x)[x.index]) for x, _ in split)
     if len(seen | new) < len(data.x):
         outcome = "Some are on both sides" if seen & new else "The score is that of new settings"
-        data.sheet.say(
-            f"The rows repeat {counted(len(seen | new), 'setting')} of the inputs. {outcome}."
-        )
+        settings = counted(len(seen | new), "setting")
+        data.sheet.say(f"The rows repeat {settings} of the inputs. {outcome}.")
     return kind, split
 
 
@@ -144,15 +152,8 @@ def _labels(column: CategoryColumn, indicators: pd.DataFrame, sheet: Sheet) -> p
     classes = [str(label) for label in sorted(set(labels))]
     if len(classes) < 2:
         raise InputError(f"The target {column.name!r} is always {classes[0]!r}. Add other rows.")
-    sheet.say(
-        f"The target holds {len(classes)} labels, so this is classification: {listed(classes)}."
-    )
+    sheet.say(f"The target holds labels, so this is classification: {listed(classes)}.")
     return pd.DataFrame({column.name: labels.astype("category")})
-
-
-def _group_numbers(labels: pd.Series) -> NDArray[np.intp]:
-    """A row without a label stands alone."""
-    return np.asarray(pd.factorize(labels.where(labels.notna(), labels.index))[0])
 
 
 def _dates(data: Labelled) -> dict[str, Array]:
@@ -172,3 +173,55 @@ def _is_ordered(times: Array) -> bool:
     steps = np.diff(times[~np.isnan(times)])
     one_way = (steps >= 0).all() or (steps <= 0).all()
     return bool(one_way and np.count_nonzero(steps) + 1 >= _MIN_DATES)
+
+
+def hold_out(
+    x: pd.DataFrame,
+    y: pd.DataFrame,
+    fraction: float,
+    seed: int,
+    *,
+    groups: ArrayLike | None = None,
+    times: ArrayLike | None = None,
+) -> Split:
+    """Hold out about this share of the rows: the latest by `times`, or else random ones.
+
+    Rows with the same inputs, group or time stay on one side. A random split leaves every label of
+    a target to train on.
+    """
+    order = np.random.default_rng(stream_seed(seed, "test")).permutation(len(x))
+    late = -order.argsort() if times is None else pd.Series(times).fillna(-np.inf).to_numpy()
+    for units in _ways_to_bind(x, groups, fraction):
+        start = pd.Series(late, dtype=float).groupby(units).transform("min")
+        if times is None and isinstance(y.dtypes.iloc[0], pd.CategoricalDtype):
+            first = start.groupby(y.iloc[:, 0].to_numpy()).idxmin().to_numpy()
+            start[np.isin(units, units[first])] = -np.inf
+        cuts, sizes = np.unique(start, return_counts=True)
+        before = sizes.cumsum() - sizes
+        if (allowed := before >= _LEAST_TRAINING_ROWS).any():
+            misses = np.abs(len(x) - before - round(fraction * len(x)))
+            held = start.to_numpy() >= cuts[allowed][misses[allowed].argmin()]
+            order = order if times is None else late.argsort(kind="stable")
+            parts = (order[~held[order]], order[held[order]])
+            return Split(*((x.iloc[rows], y.iloc[rows]) for rows in parts))
+    raise InputError(
+        "No rows can be held out: nearly all share one group or date, or have a label of their "
+        "own. Add rows, or set split=random."
+    )
+
+
+def settings_of(x: pd.DataFrame) -> Numbers:
+    """A number for each row, the same where the inputs are."""
+    return numbered(torch.tensor(x.to_numpy(float))).numpy()
+
+
+def _ways_to_bind(x: pd.DataFrame, groups: ArrayLike | None, fraction: float) -> list[Numbers]:
+    """Numbers that are the same for rows which stay together, the strictest first."""
+    settings = settings_of(x)
+    if groups is None:
+        return [settings, np.arange(len(x))]
+    own = pd.factorize(np.asarray(groups))[0]
+    links = coo_array((np.ones(len(x)), (own, len(x) + settings)), shape=(2 * len(x),) * 2)
+    joined = connected_components(links, directed=False)[1][own]
+    # Where the batches all run the same settings, those would bind the whole table.
+    return [joined, own] if np.bincount(joined).max() <= (1 - fraction) * len(x) else [own]

@@ -18,13 +18,12 @@ from torch import Tensor
 
 from proxygp.estimators.base import Array
 from proxygp.estimators.classifier import Classifier
-from proxygp.estimators.metrics import Z_95
+from proxygp.estimators.datasets import Split
 from proxygp.estimators.regressor import Regressor
-from proxygp.estimators.splits import Split
 from proxygp.model.model import Model
 from proxygp.model.proxy_view import PROXY_ROWS
 from proxygp.posteriors import POSTERIORS
-from proxygp.rows import sample_rows
+from proxygp.rows import Z_95, sample_rows
 from proxygp.runtime import stream_seed
 
 LEVELS = np.linspace(0.05, 0.95, 19)  # of central intervals
@@ -99,10 +98,6 @@ def forecasts(model: Regressor, x: pd.DataFrame, y: pd.DataFrame) -> dict[str, F
         name: Forecast(y[name].to_numpy(), mean[:, i], quantiles[..., i], densities[:, i])
         for i, name in enumerate(y.columns)
     }
-
-
-def held_out_scores(model: Regressor, x: pd.DataFrame, y: pd.DataFrame) -> dict[str, Any]:
-    return {name: own.scores() for name, own in forecasts(model, x, y).items()}
 
 
 def compare_forecasts(model: Regressor, split: Split) -> dict[str, dict[str, Forecast]]:

@@ -62,8 +62,7 @@ After fitting, `prior_` holds what `prior.json` would, and `likelihood_` each ta
     def log_densities(self, X: Any, y: Any) -> Array:
         """`[rows, targets]`."""
         distributions = self._distributions(X)
-        values = arrays.targets(self, y)
-        arrays.same_length(self.inputs(X), values)
+        values = arrays.targets(self, y, self.inputs(X))
         columns = zip(distributions, self._more_targets(y, values).mT, strict=True)
         return np.stack([log_density(own, column).numpy() for own, column in columns], -1)
 

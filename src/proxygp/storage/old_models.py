@@ -30,4 +30,11 @@ def model_from_1(state: dict[str, Any]) -> dict[str, Any]:
             for (spread, noise), tuned in zip(calibration, tuned_noise, strict=True)
         ],
     }
-    return {"model": model, **{k: state[k] for k in ("named_inputs", "flat_target", "columns")}}
+    inputs = report["inputs"]
+    around = {"kind": "model", "features": inputs, "group_labels": [], "weight_unit": 1.0}
+    around["gaps"] = {"width": len(inputs), "marked": [], "empty": []}
+    return {
+        "model": model,
+        **around,
+        **{k: state[k] for k in ("named_inputs", "flat_target", "columns")},
+    }

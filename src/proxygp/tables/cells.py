@@ -1,4 +1,4 @@
-"""What a single cell looks like: missing, a number, a date or a word."""
+"""What a single cell looks like: missing, a number, a date, a word or a spreadsheet's formula."""
 
 import re
 import unicodedata
@@ -17,6 +17,11 @@ SIGNS = frozenset({"+", "++", "-", "--", "–", "−"})
 NAMES = frozenset({"NA", "na", "NULL", "null", "Null"})
 
 PLAIN_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+
+# A spreadsheet set to another separator starts new cells at semicolons, tabs and line breaks.
+_CELL_START, _FORMULA = r"(?:^|(?<=[;\t\r\n]))", r"""(?=[ "\xa0]*[=+\-@＝＋－＠])"""
+_UNGUARDED = re.compile(rf"{_CELL_START}{_FORMULA}|^(?=\s)")
+_GUARD = re.compile(f"{_CELL_START}'{_FORMULA}")
 
 
 def _digits_pattern(mark: str, grouping: str) -> re.Pattern[str]:
@@ -98,3 +103,24 @@ def tidy(text: str) -> str:
 def folded(text: str) -> str:
     """A key that ignores case and spacing. pandas' `Unnamed: 0` is our `unnamed_0`."""
     return re.sub(r"[\s_:]+", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def safe_text(text: str) -> str:
+    """The text with an apostrophe wherever a formula could start. Numbers are unchanged."""
+    harmless = text in ("+", "-") or PLAIN_NUMBER.fullmatch(text)
+    return text if harmless else _UNGUARDED.sub("'", text)
+
+
+def original_text(text: str) -> str:
+    return _GUARD.sub("", text) if "'" in text else text
+
+
+def loosely(level: str) -> str | float:
+    """pandas reads the code 007 as 7."""
+    return float(level) if PLAIN_NUMBER.fullmatch(level) else original_text(level).casefold()
+
+
+def level_of(cell: str) -> str:
+    """A category's name. Programs write a code such as 3 as 3.0 once one is missing."""
+    whole = re.fullmatch(r"(-?\d+)[.,]0", cell)
+    return whole[1] if whole else tidy(cell)

@@ -1,18 +1,17 @@
 """A column of text to moments in time."""
 
 import re
-from dataclasses import dataclass
-from datetime import UTC, datetime, time
+from datetime import datetime, time
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from proxygp.tables.cells import DATE, MISSING_VALUE, is_number
-from proxygp.tables.grid import Typed
 from proxygp.tables.messages import quoted
-from proxygp.tables.table import Table
+from proxygp.tables.table import Table, Typed
 
-# These apply once punctuation has become spaces.
+# These apply once punctuation has become spaces, and months' names are cut to three letters.
 _UNAMBIGUOUS = (
     *("%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%b %d %Y", "%b %Y", "%Y %b %d", "%Y %b"),
     *("%d %b %y", "%b %y"),
@@ -25,8 +24,7 @@ _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _LAST_SHORT_YEAR = 2039
 
 
-@dataclass
-class Dates:
+class Dates(NamedTuple):
     moments: np.ndarray  # datetime64[us], NaT where missing; in UTC if they have a zone
     local: np.ndarray  # the same, as their own clocks showed them
     day_first: bool | None  # None if no cell depends on the order
@@ -68,8 +66,8 @@ def read_dates(
         if known[cell] is None:
             raise table.bad_cell(name, cells.index(cell), _why_unreadable(cell, date_format))
     read = [known.get(cell) for cell in cells]
-    moments = np.array([m and _without_zone(m) for m in read], "M8[us]")
     local = np.array([m and m.replace(tzinfo=None) for m in read], "M8[us]")
+    moments = local - np.array([(m and m.utcoffset()) or 0 for m in read], "m8[us]")
     if distinct and not re.match(r"\d{4}-\d", example := distinct[0]):
         reading = str(known[example]).removesuffix(" 00:00:00")
         notes.append(f"Column {quoted(name)}: dates like {quoted(example)} are read as {reading}.")
@@ -81,10 +79,8 @@ def _why_unreadable(cell: str, date_format: str | None) -> str:
         return f"does not fit read.date_format={date_format}. Correct one or the other."
     if is_number(cell):
         return "is a number, not a date. If it is a spreadsheet's serial, format it as a date."
-    return (
-        "is not a date like the column's others. Correct it, set read.date_format, or list "
-        "the column in read.categories."
-    )
+    fix = "Correct it, set read.date_format, or list the column in read.categories."
+    return f"is not a date like the column's others. {fix}"
 
 
 def _day_first(
@@ -108,12 +104,9 @@ def _day_first(
     cell = next(c for c, a, b in zip(cells, by_day, by_month, strict=True) if a != b)
     mark = _EITHER_ORDER.findall(cell)[0]
     year = "%Y" if re.search(r"\d{4}", cell) else "%y"
-    raise table.bad_cell(
-        name,
-        table.cells[name].index(cell),
-        f"may have the day or the month first. Set read.date_format=%d{mark}%m{mark}{year} "
-        f"or read.date_format=%m{mark}%d{mark}{year}.",
-    )
+    fix = " or ".join(f"read.date_format=%{a}{mark}%{b}{mark}{year}" for a, b in ("dm", "md"))
+    row = table.cells[name].index(cell)
+    raise table.bad_cell(name, row, f"may have the day or the month first. Set {fix}.")
 
 
 def _with_format(cell: str, date_format: str) -> datetime | None:
@@ -135,11 +128,8 @@ def _moment(cell: str, formats: tuple[str, ...]) -> datetime | None:
 def _day(text: str, formats: tuple[str, ...]) -> datetime | None:
     if quarter := re.search(r"[Qq](\d)", text):
         return datetime(int(re.findall(r"\d{4}", text)[0]), 3 * int(quarter[1]) - 2, 1)
-    text = re.sub(r"[-/., ]+", " ", text)
-    full_names = tuple(form.replace("%b", "%B") for form in formats if "%b" in form)
-    if re.search(r"[A-Za-z]", text):
-        return _strptime(re.sub(r"(?i)sept\b", "sep", text), formats + full_names)
-    return _strptime(text, tuple(form for form in formats if "%b" not in form))
+    words = [word[:3] if word.isalpha() else word for word in re.split(r"[-/., ]+", text)]
+    return _strptime(" ".join(words), formats)
 
 
 def _strptime(text: str, formats: tuple[str, ...]) -> datetime | None:
@@ -159,13 +149,7 @@ def _at_time(day: datetime | None, clock: str | None) -> datetime | None:
         return day
     clock = clock.upper().replace(" ", "").replace("UTC", "Z")
     try:
-        of_day = time.fromisoformat(clock)
+        return datetime.combine(day, time.fromisoformat(clock))
     except ValueError:
-        if (parsed := _strptime(clock, _CLOCKS)) is None:
-            return None
-        of_day = parsed.time()
-    return datetime.combine(day, of_day)
-
-
-def _without_zone(moment: datetime) -> datetime:
-    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        parsed = _strptime(clock, _CLOCKS)
+        return parsed and datetime.combine(day, parsed.time())

@@ -1,17 +1,17 @@
 """Text to cells: finding the separator and splitting on it."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
 
 from proxygp.errors import InputError
 from proxygp.tables import limits
 from proxygp.tables.cells import DATE, MISSING_VALUE, is_value
-from proxygp.tables.grid import WHITESPACE, Grid, Row
-from proxygp.tables.messages import counted, located
+from proxygp.tables.layout import WHITESPACE, Grid, Row
+from proxygp.tables.messages import located
 from proxygp.tables.options import ReadOptions
 
 _DELIMITERS = ",;\t|"
@@ -33,7 +33,7 @@ def split_text(text: str, options: ReadOptions) -> Grid:
     if declared := re.fullmatch(r'"?sep=([^\w"])"?[,; ]*', lines[0], re.IGNORECASE):
         separator, skipped = separator or declared[1], 1
         del lines[0]
-    separator = separator or _detect_separator(_sample(lines), options.decimal)
+    separator = separator or _detect_separator(lines, options.decimal)
 
     grid = Grid([], [], separator)
     spanning, cells = [], 0
@@ -46,10 +46,7 @@ def split_text(text: str, options: ReadOptions) -> Grid:
         grid.rows.append(row)
         grid.lines.append(start)
     if spanning:
-        grid.notes.append(
-            f"Quoted text runs over a line break in {counted(len(spanning), 'row')} "
-            f"({located('line', spanning)})."
-        )
+        grid.notes.append(f"Quoted text runs over a line break on {located('line', spanning)}.")
     return grid
 
 
@@ -86,74 +83,46 @@ def _prepared(line: str, separator: str) -> str:
     return "\n" if line.isspace() else line + "\n"
 
 
-def _sample(lines: list[str]) -> list[str]:
+def _detect_separator(lines: list[str], decimal: str | None) -> str:
+    """csv.Sniffer is misled by titles and decimal commas, so each candidate is tried and scored."""
     sample, size = [], 0
     for line in islice(filter(str.strip, lines), _SAMPLE_LINES):
         sample.append(line[:_SAMPLE_CHARACTERS])
-        size += len(line)
-        if size > _SAMPLE_CHARACTERS and len(sample) >= 10:
+        if (size := size + len(line)) > _SAMPLE_CHARACTERS and len(sample) >= 10:
             break
-    return sample
-
-
-@dataclass
-class _Split:
-    """The sampled lines as one separator would cut them."""
-
-    separator: str
-    rows: list[list[str]]
-    width: int
-
-    @classmethod
-    def of(cls, sample: list[str], separator: str) -> "_Split":
-        rows = [
-            next(
-                csv.reader([_prepared(line, separator)], delimiter=separator, skipinitialspace=True)
-            )
-            for line in sample
-        ]
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        width = max(widths, key=lambda width: (widths[width], width), default=0)
-        return cls(separator, [[cell.strip() for cell in row] for row in rows], width)
-
-    @property
-    def regular(self) -> list[list[str]]:
-        return [row for row in self.rows if len(row) == self.width]
-
-    def score(self) -> float | None:
-        """High if rows come out equally long and cells come out clean; None if implausible."""
-        regular = self.regular
-        cells = [cell for row in regular for cell in row if cell not in MISSING_VALUE]
-        lone_values = sum(len(row) == 1 and is_value(row[0]) for row in self.rows)
-        if not cells or len(regular) <= lone_values:
-            return None
-        words = [cell for cell in cells if not is_value(cell)]
-        evenness = len(regular) / len(self.rows)
-        values = 1 - len(words) / len(cells)
-        unsplit = sum(any(mark in word for mark in _DELIMITERS) for word in words) / len(cells)
-        # A wrong separator, such as a decimal comma, rarely cuts the header to the same width.
-        headed = any(not any(map(is_value, row)) for row in regular)
-        score = evenness + values - unsplit + 0.25 * headed
-        if self.separator != WHITESPACE:
-            return score if values or evenness >= 0.5 else None
-        # Spaces also occur inside text, so they need more evidence and lose ties.
-        if values > 0.5 or (values > 0 and (evenness == 1 or headed)):
-            return score - 0.1
-        return None
-
-
-def _detect_separator(sample: list[str], decimal: str | None) -> str:
     if len(sample) > 1 and all(DATE.fullmatch(line.strip()) for line in sample[1:]):
         return _ONE_COLUMN  # the spaces and commas are the dates' own
-    splits = [_Split.of(sample, separator) for separator in _DELIMITERS + WHITESPACE]
-    scored = [(score, split) for split in splits if (score := split.score()) is not None]
-    if not scored:
+    splits = {mark: [_cells(line, mark) for line in sample] for mark in _DELIMITERS + WHITESPACE}
+    scores = {mark: _score(rows, mark) for mark, rows in splits.items()}
+    if scores[best := max(scores, key=scores.__getitem__)] == -math.inf:
         return _ONE_COLUMN
-    best = max(scored, key=lambda pair: pair[0])[1]
     # One name above cells like "1,5" or "1 234" heads a single column.
-    cut = [line for line, row in zip(sample, best.rows, strict=True) if len(row) > 1]
-    named = len(best.rows[0]) == 1 and not is_value(best.rows[0][0])
-    single = named or best.separator == decimal
-    if single and all(is_value(line.strip()) for line in cut):
-        return _ONE_COLUMN
-    return best.separator
+    rows = splits[best]
+    cut = [line for line, row in zip(sample, rows, strict=True) if len(row) > 1]
+    single = best == decimal or (len(rows[0]) == 1 and not is_value(rows[0][0]))
+    return _ONE_COLUMN if single and all(is_value(line.strip()) for line in cut) else best
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    reader = csv.reader([_prepared(line, separator)], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader)]
+
+
+def _score(rows: list[list[str]], separator: str) -> float:
+    """High if rows come out equally long and cells come out clean."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+    regular = [row for row in rows if len(row) == width]
+    cells = [cell for row in regular for cell in row if cell not in MISSING_VALUE]
+    if not cells or len(regular) <= sum(len(row) == 1 and is_value(row[0]) for row in rows):
+        return -math.inf
+    words = [cell for cell in cells if not is_value(cell)]
+    evenness, values = len(regular) / len(rows), 1 - len(words) / len(cells)
+    unsplit = sum(any(mark in word for mark in _DELIMITERS) for word in words) / len(cells)
+    # A wrong separator, such as a decimal comma, rarely cuts the header to the same width.
+    headed = any(not any(map(is_value, row)) for row in regular)
+    score = evenness + values - unsplit + 0.25 * headed
+    if separator != WHITESPACE:
+        return score if values or evenness >= 0.5 else -math.inf
+    # Spaces also occur inside text, so they need more evidence and lose ties.
+    return score - 0.1 if values > 0.5 or (values and (evenness == 1 or headed)) else -math.inf

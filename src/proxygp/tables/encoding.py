@@ -2,32 +2,32 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from proxygp.errors import InputError, about
+from proxygp.errors import InputError
 from proxygp.tables import limits
-from proxygp.tables.cells import MISSING, PLAIN_NUMBER
-from proxygp.tables.columns import KINDS, CategoryColumn, Column, DateColumn, NumberColumn, level_of
-from proxygp.tables.grid import Labels, Typed
-from proxygp.tables.inference import category_column, holds_labels, infer_column
-from proxygp.tables.messages import counted, listed, located, quoted
-from proxygp.tables.numerals import read_numbers
-from proxygp.tables.options import ReadOptions, checked
-from proxygp.tables.table import Table
+from proxygp.tables.columns import (
+    KINDS,
+    CategoryColumn,
+    Column,
+    DateColumn,
+    NumberColumn,
+    infer_column,
+    infer_target,
+)
+from proxygp.tables.messages import counted, listed, quoted
+from proxygp.tables.table import Table, Typed, without_markers
 
 _VERSION = 1
 _LONGEST_TIME = 1e7  # of an encoded date. 20240131 and Unix times are larger.
 
 
-@dataclass
-class Encoded:
+class Encoded(NamedTuple):
     values: np.ndarray  # float64 [rows, names], NaN where missing
-    complete: np.ndarray  # bool [rows]
     notes: list[str]
-    conversions: list[str]  # those of the notes that say how cells were read
     unseen: list[str]  # those of the notes that name new categories
 
 
@@ -43,56 +43,33 @@ class Encoding:
     notes: list[str] = field(default_factory=list, compare=False)
 
     @classmethod
-    def infer(
-        cls, table: Table, columns: Sequence[str], options: ReadOptions | None = None
-    ) -> "Encoding":
+    def infer(cls, table: Table, columns: Sequence[str]) -> "Encoding":
         """Number, date or category for each column. Columns without any value are left out."""
-        options = checked(options)
-        declared = declared_categories(table, options)
-        parts, notes, missing = [], [], _markers(table, options)
-        for name in _resolve(table, columns):
-            table = _blanked(table, name, missing)
-            if _is_empty(table, name):
+        parts, notes = [], []
+        for name in _each_once([table.find(column) for column in columns]):
+            if (table := table.blanked(name)).is_empty(name):
                 notes.append(f"Column {quoted(name)} has no values and is left out.")
                 continue
-            part, remarks = (
-                category_column(table, name, declared=True)
-                if name in declared
-                else infer_column(table, name, options)
-            )
+            part, remarks = infer_column(table, name)
             parts.append(part)
             notes += remarks
         if not parts:
             raise InputError(f"{table.source} has no input column with values in it.")
-        return cls._located(table, parts, missing, notes)
+        return cls._located(table, parts, notes)
 
     @classmethod
-    def infer_targets(
-        cls, table: Table, columns: Sequence[str], options: ReadOptions | None = None
-    ) -> "Encoding":
+    def infer_targets(cls, table: Table, columns: Sequence[str]) -> "Encoding":
         """Numbers or, for a single target, perhaps labels."""
-        options = checked(options)
-        names = _resolve(table, columns)
-        if not names:
+        if not columns:
             raise InputError("No target column is given. Name one with target=COLUMN.")
-        declared = declared_categories(table, options)
-        parts: list[Column] = []
-        missing = _markers(table, options)
-        for name in names:
-            table = _blanked(table, name, missing)
-            if _is_empty(table, name):
+        parts = []
+        for name in _each_once([table.find(column) for column in columns]):
+            if (table := table.blanked(name)).is_empty(name):
                 raise InputError(f"{table.source}: the target {quoted(name)} has no values.")
-            if name in declared or holds_labels(table, name):
-                if len(names) > 1:
-                    raise InputError(
-                        f"The target {quoted(name)} holds labels, so it must be the only target."
-                    )
-                parts.append(category_column(table, name, name in declared, target=True)[0])
-                continue
-            advice = " If the target holds labels, list it in read.categories."
-            numbers = read_numbers(table, name, options.decimal, advice=advice)
-            parts.append(NumberColumn(name, numbers.decimal))
-        return cls._located(table, parts, missing, [])
+            parts.append(infer_target(table, name))
+            if isinstance(parts[-1], CategoryColumn) and len(columns) > 1:
+                raise InputError(f"{quoted(name)} holds labels, so it must be the only target.")
+        return cls._located(table, parts, [])
 
     @classmethod
     def numeric(cls, names: Sequence[object]) -> "Encoding":
@@ -100,11 +77,9 @@ class Encoding:
         return cls([NumberColumn(str(name)) for name in names], list(range(len(names))), len(names))
 
     @classmethod
-    def _located(
-        cls, table: Table, parts: list[Column], missing: list[str], notes: list[str]
-    ) -> "Encoding":
-        names = table.names
-        return cls(parts, [names.index(part.name) for part in parts], len(names), missing, notes)
+    def _located(cls, table: Table, parts: list[Column], notes: list[str]) -> "Encoding":
+        positions = [table.names.index(part.name) for part in parts]
+        return cls(parts, positions, len(table.names), table.options.markers, notes)
 
     @property
     def columns(self) -> list[str]:
@@ -119,9 +94,8 @@ class Encoding:
         """For each of `names`, the column that it comes from."""
         return [part.name for part in self.parts for _ in part.names]
 
-    def encode(self, table: Table, options: ReadOptions | None = None) -> Encoded:
+    def encode(self, table: Table) -> Encoded:
         """Every row of the table, in order."""
-        options = checked(options)
         if len(table) * len(self.names) > limits.ENCODED_VALUES:
             raise InputError(
                 f"{table.source}: {len(table):,} rows of {len(self.names):,} encoded columns are "
@@ -130,25 +104,21 @@ class Encoding:
             )
         sources, notes = self._match(table)
         blocks, gappy, unseen = [], [], []
-        missing = self.missing + _markers(table, options)
         for part, source in zip(self.parts, sources, strict=True):
-            block, remarks = part.encode(_blanked(table, source, missing), source, options)
+            block, remarks = part.encode(table.blanked(source, self.missing), source)
             if isinstance(part, NumberColumn):  # however the marker is spelt
-                block[np.isin(block, _numbers_among(missing))] = np.nan
+                block = without_markers(block, self.missing + table.options.markers)
             if isinstance(part, CategoryColumn):
                 unseen += remarks
             blocks.append(block)
             notes += remarks
             if np.isnan(block).any():
                 gappy.append(source)
-        values, conversions = np.hstack(blocks), list(notes)
-        complete = np.asarray(~np.isnan(values).any(axis=1))
-        if lines := [table.lines[row] for row in np.flatnonzero(~complete)]:
-            notes.append(
-                f"Values of {listed(gappy)} are missing in {len(lines):,} of "
-                f"{counted(len(table), 'row')} ({located(table.unit, lines)})."
-            )
-        return Encoded(values, complete, notes, conversions, unseen)
+        values = np.hstack(blocks)
+        if rows := np.flatnonzero(np.isnan(values).any(axis=1)).tolist():
+            share = f"{len(rows):,} of {counted(len(table), 'row')}"
+            notes.append(f"Values of {listed(gappy)} are missing in {share} ({table.where(rows)}).")
+        return Encoded(values, notes, unseen)
 
     def made(self, table: Table) -> bool:
         """Whether the table is a frame of this encoding's results, rather than of its columns."""
@@ -170,8 +140,7 @@ class Encoding:
         if table.has_header:
             found = [name for column in self.columns if (name := table.named(column)) is not None]
             if len(found) == len(self.columns):
-                _refuse_repeats(found)
-                return found, []
+                return _each_once(found), []
             if found or not unnamed:
                 raise table.no_such_column(next(c for c in self.columns if table.named(c) is None))
         names = table.names
@@ -204,63 +173,15 @@ class Encoding:
         try:
             if stored["version"] > _VERSION:
                 raise InputError("The model's columns were saved by a newer proxygp. Upgrade it.")
-            entries = [dict(entry) for entry in stored["columns"]]
+            entries = [{**entry} for entry in stored["columns"]]
             positions = [entry.pop("position") for entry in entries]
             parts = [KINDS[entry.pop("kind")](**entry) for entry in entries]
             return cls(parts, positions, stored["width"], stored.get("missing", []))
-        except InputError:
-            raise
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError) as error:
             raise InputError("The model's record of its columns is damaged. Fit again.") from error
 
 
-def _resolve(table: Table, selectors: Sequence[str]) -> list[str]:
-    names = [table.find(selector) for selector in selectors]
-    _refuse_repeats(names)
-    return names
-
-
-def _refuse_repeats(names: list[str]) -> None:
+def _each_once(names: list[str]) -> list[str]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"Column {listed(repeated)} would be used twice. Name each column once.")
-
-
-def declared_categories(table: Table, options: ReadOptions | None = None) -> set[str]:
-    options = options or table.options
-    with about("read.categories"):
-        return {table.find(name) for name in options.categories or table.options.categories or []}
-
-
-def without_markers(table: Table, name: str) -> Table:
-    """With the cells of this column that `read.missing` lists made empty."""
-    return _blanked(table, name, _markers(table, table.options))
-
-
-def _markers(table: Table, options: ReadOptions) -> list[str]:
-    return [level_of(str(marker)) for marker in options.missing or table.options.missing or []]
-
-
-def _numbers_among(markers: list[str]) -> list[float]:
-    return [float(marker) for marker in markers if PLAIN_NUMBER.fullmatch(marker)]
-
-
-def _blanked(table: Table, name: str, markers: list[str]) -> Table:
-    """The table with this column's markers as empty cells."""
-    cells = table.cells[name]
-    if not markers or (isinstance(cells, Typed) and cells.holds_dates):
-        return table
-    if isinstance(cells, Typed):
-        cells = Typed(
-            np.where(np.isin(cells.values, _numbers_among(markers)), np.nan, cells.values)
-        )
-    else:
-        marked = {cell for cell in set(cells) if level_of(cell) in markers}
-        texts = ["" if cell in marked else cell for cell in cells]
-        if isinstance(cells, Labels):
-            texts = Labels(texts, cells.kind, [s for s in cells.levels if s not in marked])
-        cells = texts
-    return replace(table, cells=table.cells | {name: cells})
-
-
-def _is_empty(table: Table, name: str) -> bool:
-    return all(cell in MISSING for cell in table.cells[name])
+    return names

@@ -9,10 +9,9 @@ import numpy as np
 
 from proxygp.errors import InputError
 from proxygp.tables import limits
-from proxygp.tables.grid import Labels, Typed
 from proxygp.tables.messages import listed, quoted
 from proxygp.tables.options import ReadOptions
-from proxygp.tables.table import Table
+from proxygp.tables.table import Labels, Table, Typed
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 

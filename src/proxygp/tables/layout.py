@@ -6,13 +6,14 @@ header has words.
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from proxygp.errors import InputError
 from proxygp.tables.cells import MISSING_VALUE, is_value, is_word
-from proxygp.tables.grid import WHITESPACE, Grid, Row
 from proxygp.tables.messages import quoted
 
+Row = tuple[str, ...]
+WHITESPACE = " "  # as a separator, any run of spaces and tabs
 _SAMPLE_CELLS = 50_000
 _MARGIN = 100  # how far titles and footers may reach into the file, in rows
 
@@ -23,24 +24,16 @@ _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 
 
 @dataclass
-class Layout:
-    """Indices into a grid's non-empty rows. The data is `rows[start:stop]`."""
+class Grid:
+    rows: list[Row]  # stripped cells; a blank line has none
+    lines: list[int]  # where each row starts in the file, from 1
+    separator: str | None  # None for a worksheet
+    notes: list[str] = field(default_factory=list)
 
-    header: int | None
-    start: int
-    stop: int
-    width: int  # the usual number of cells in a row
-
-
-def find_layout(grid: Grid, empty_lines: set[int], header: bool | None) -> Layout:
-    """Lay out a grid from which the rows at `empty_lines` have been removed."""
-    survey = _Survey(grid, empty_lines)
-    position = None if header is False else survey.find_header(required=bool(header))
-    if position is None:
-        start = survey.first_data_row(words_allowed=header is False)
-    else:
-        start = position + 1 + survey.is_units_row(position + 1)
-    return Layout(position, start, survey.end_of_data(start), survey.width)
+    @property
+    def unit(self) -> str:
+        """What the user's editor calls the numbers in `lines`."""
+        return "row" if self.separator is None else "line"
 
 
 def _filled(row: Row) -> list[str]:
@@ -52,10 +45,13 @@ def _shares_category(row: Row, others: list[Row]) -> bool:
     return any(cell == other and is_word(cell) for cell, other in pairs)
 
 
-class _Survey:
-    """What the top of a file says about its columns, and so about any one row."""
+class Layout:
+    """Indices into a grid without its `empty_lines`: the `header`, and data from `start` to `stop`.
 
-    def __init__(self, grid: Grid, empty_lines: set[int]) -> None:
+    `width` is the usual number of cells in a row, and `typed` lists the columns of values.
+    """
+
+    def __init__(self, grid: Grid, empty_lines: set[int], header: bool | None) -> None:
         self.grid, self.rows, self.empty_lines = grid, grid.rows, empty_lines
         sample = self.rows[: 3 * _MARGIN]
         # Rows with values decide the width, so that titles cannot outvote a short table.
@@ -71,8 +67,14 @@ class _Survey:
             for index, cells in enumerate(columns)
             if 2 * sum(map(is_value, cells)) >= max(1, sum(map(is_word, cells)))
         ]
+        self.header = None if header is False else self._find_header(required=bool(header))
+        if self.header is None:
+            self.start = self._first_data_row(words_allowed=header is False)
+        else:
+            self.start = self.header + 1 + self._is_units_row(self.header + 1)
+        self.stop = self._end_of_data(self.start)
 
-    def find_header(self, required: bool) -> int | None:
+    def _find_header(self, required: bool) -> int | None:
         best, best_size, widest_data, mixed = None, 0, 0, None
         for index, row in enumerate(self.rows[:_MARGIN]):
             values, words = self._evidence(row)
@@ -92,9 +94,7 @@ class _Survey:
                 widest_data = max(widest_data, len(_filled(row)))
                 if widest_data >= max(best_size, self.used * (best is None)):
                     break
-        if best is not None:
-            return best
-        return self._unusual_header(mixed, required)
+        return self._unusual_header(mixed, required) if best is None else best
 
     def _unusual_header(self, mixed: int | None, required: bool) -> int | None:
         """A header that is commented out, punctuated like a remark, or partly numbers."""
@@ -104,7 +104,7 @@ class _Survey:
                 f"({quoted(', '.join(self.rows[mixed]))}), so it may be the header or data with "
                 "a stray word. Set read.header=true if it names the columns, or correct it."
             )
-        start = self.first_data_row(words_allowed=True)
+        start = self._first_data_row(words_allowed=True)
         if start > 0 and len(above := self.rows[start - 1]) == self.width:
             values, words = self._evidence(above)
             commented = above[0].startswith("#") and ":" in above[0]
@@ -112,7 +112,7 @@ class _Survey:
                 return start - 1
         return start if required else None
 
-    def first_data_row(self, words_allowed: bool) -> int:
+    def _first_data_row(self, words_allowed: bool) -> int:
         for index, row in enumerate(self.rows[:_MARGIN]):
             label = _filled(row)[0]
             if self._is_remark(row):
@@ -124,7 +124,7 @@ class _Survey:
                 return index
         return 0
 
-    def is_units_row(self, index: int) -> bool:
+    def _is_units_row(self, index: int) -> bool:
         if index + 1 >= len(self.rows) or not self.typed:
             return False
         row = self.rows[index]
@@ -139,7 +139,7 @@ class _Survey:
         words = self._evidence(row)[1]
         return words > 0 and words + dashes > 1 and not familiar
 
-    def end_of_data(self, start: int) -> int:
+    def _end_of_data(self, start: int) -> int:
         stop = len(self.rows)
         floor = max(start + 1, stop - _MARGIN)
         while stop > floor and self._is_footer(stop - 1, start, detached=True):

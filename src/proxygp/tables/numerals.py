@@ -3,47 +3,36 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
 from proxygp.tables.cells import DIGITS, MISSING_VALUE, is_number, split_number
-from proxygp.tables.grid import StoredNumber, Typed
 from proxygp.tables.messages import quoted
-from proxygp.tables.table import Table
+from proxygp.tables.table import StoredNumber, Table, Typed
 
 _VOTES = 200
 _NEIGHBOUR_CELLS = 20_000
-_MARK_NAMES = {".": "point", ",": "comma"}
-
-
-@dataclass
-class Numbers:
-    values: np.ndarray  # float64, NaN where missing
-    decimal: str
-    notes: list[str]
+_NOT_FINITE = "is not finite. Correct it, or leave it empty if it is missing."
 
 
 def read_numbers(
-    table: Table, name: str, decimal: str | None, usual: str = ".", advice: str = ""
-) -> Numbers:
-    """Read a column, with notes on any unusual notation.
+    table: Table, name: str, usual: str = ".", advice: str = ""
+) -> tuple[np.ndarray, str, list[str]]:
+    """A column's values with NaN at gaps, its decimal mark, and notes on any unusual notation.
 
-    `usual` is the training data's decimal mark, and `advice` is added to the error for a cell
-    that is not a number.
+    `usual` is the training data's mark, and `advice` is for a cell that is not a number.
     """
     cells = table.cells[name]
     if isinstance(cells, Typed) and not cells.holds_dates:
         if (infinite := np.isinf(cells.values)).any():
-            raise table.bad_cell(name, int(infinite.argmax()), _why_unreadable("inf", ".", ""))
-        return Numbers(cells.values.astype(np.float64), ".", [])
+            raise table.bad_cell(name, int(infinite.argmax()), _NOT_FINITE)
+        return cells.values.astype(np.float64), ".", []
     notes: list[str] = []
-    mark = decimal or table.options.decimal or _decimal_mark(table, name, usual, notes)
-    values = _plain_numbers(cells) if mark == "." else None
-    if values is None:
+    mark = table.options.decimal or _decimal_mark(table, name, usual, notes)
+    if mark != "." or (values := _plain_numbers(cells)) is None:
         values = _formatted_numbers(table, name, mark, advice, notes)
-    return Numbers(values, mark, notes)
+    return values, mark, notes
 
 
 def _plain_numbers(cells: Sequence[str]) -> np.ndarray | None:
@@ -86,13 +75,11 @@ def _formatted_numbers(
     # A bare amount among dollars is in dollars, but a bare 5 among percentages is anyone's guess.
     units = [row for symbol, row in symbols.items() if symbol or "%" in symbols]
     if len(units) > 1:
-        other = f"{quoted(cells[units[0]])} in {table.unit} {table.lines[units[0]]}"
+        other = f"{quoted(cells[units[0]])} in {table.where(units[:1])}"
         raise table.bad_cell(name, units[1], f"is not in the unit of {other}. Use one throughout.")
     if example is not None:
-        notes.append(
-            f"Column {quoted(name)}: numbers like {quoted(cells[example])} are read as "
-            f"{values[example]:.15g}."
-        )
+        written, read = quoted(cells[example]), values[example]
+        notes.append(f"Column {quoted(name)}: numbers like {written} are read as {read:.15g}.")
     return values
 
 
@@ -100,11 +87,9 @@ def _why_unreadable(cell: str, mark: str, advice: str) -> str:
     if not is_number(cell):
         return f"is not a number. Correct it, or leave it empty if it is missing.{advice}"
     if not any(character.isdigit() for character in cell):
-        return "is not finite. Correct it, or leave it empty if it is missing."
-    return (
-        f"is not a number with a decimal {_MARK_NAMES[mark]}. Write the column's numbers "
-        "alike, or set read.decimal to point or comma."
-    )
+        return _NOT_FINITE
+    fix = "Write the column's numbers alike, or set read.decimal to point or comma."
+    return f"is not a number with a decimal {'point' if mark == '.' else 'comma'}. {fix}"
 
 
 def _decimal_mark(table: Table, name: str, usual: str, notes: list[str]) -> str:
@@ -112,7 +97,7 @@ def _decimal_mark(table: Table, name: str, usual: str, notes: list[str]) -> str:
     cells = table.cells[name]
     if votes := _votes(cells):
         return votes.most_common(1)[0][0]
-    doubtful = [row for row, cell in enumerate(cells) if _has_mark(cell) and _fitting_marks(cell)]
+    doubtful = [row for row, cell in enumerate(cells) if _fitting_marks(cell)]
     if not doubtful:
         return "."
     depth = _NEIGHBOUR_CELLS // len(table.cells)
@@ -123,12 +108,8 @@ def _decimal_mark(table: Table, name: str, usual: str, notes: list[str]) -> str:
     if usual == "," and "," in cells[row] and not marks:
         return usual
     if "," in cells[row] or "," in marks or usual == ",":
-        raise table.bad_cell(
-            name,
-            row,
-            "may have a decimal mark or a thousands separator. "
-            "Name the decimal mark: read.decimal=point or read.decimal=comma.",
-        )
+        fix = "Name the decimal mark: read.decimal=point or read.decimal=comma."
+        raise table.bad_cell(name, row, f"may have a decimal mark or a thousands separator. {fix}")
     if table.separator == ";":  # usual where the decimal mark is a comma
         notes.append(
             f"Column {quoted(name)}: the point in {quoted(cells[row])} is read as a decimal "
@@ -138,14 +119,13 @@ def _decimal_mark(table: Table, name: str, usual: str, notes: list[str]) -> str:
 
 
 def _votes(cells: Iterable[str]) -> Counter[str]:
-    fitting = (_fitting_marks(cell) for cell in cells if _has_mark(cell))
+    fitting = map(_fitting_marks, cells)
     return Counter(islice((marks[0] for marks in fitting if len(marks) == 1), _VOTES))
 
 
-def _has_mark(cell: str) -> bool:
-    return ("." in cell or "," in cell) and not isinstance(cell, StoredNumber)
-
-
 def _fitting_marks(cell: str) -> list[str]:
+    """The decimal marks under which a cell with a point or a comma is a number."""
+    if ("." not in cell and "," not in cell) or isinstance(cell, StoredNumber):
+        return []
     digits = split_number(cell)[1]
     return [mark for mark, pattern in DIGITS.items() if pattern.fullmatch(digits)]

@@ -1,21 +1,17 @@
 """The `read.*` settings, which settle what a file leaves ambiguous."""
 
+import re
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
 from proxygp.errors import InputError
+from proxygp.tables.cells import level_of
 
 # Names spare users from quoting punctuation for both the shell and the override parser.
-SEPARATORS = {
-    "comma": ",",
-    "semicolon": ";",
-    "tab": "\t",
-    "\\t": "\t",
-    "pipe": "|",
-    "space": " ",
-    "whitespace": " ",
-}
-DECIMAL_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
+_SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "whitespace": " "}
+_SEPARATORS |= {"\\t": "\t", "space": " "}
+_DECIMAL_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 
 
 @dataclass
@@ -31,59 +27,39 @@ class ReadOptions:
     categories: list[str] | None = None  # columns that are categories whatever they look like
     missing: list[str] | None = None  # further marks of a gap, such as -9999
 
+    @property
+    def markers(self) -> list[str]:
+        return [level_of(str(marker)) for marker in self.missing or ()]
 
-def checked(options: ReadOptions | None) -> ReadOptions:
-    """A validated copy, with the separator and the decimal mark as single characters."""
-    options = options or ReadOptions()
-    if options.header is not None and not isinstance(options.header, bool):
-        raise InputError(f"read.header must be true or false, not {options.header!r}.")
-    for key in ("categories", "missing"):
-        if isinstance(value := getattr(options, key), str | int | float):
-            raise InputError(f"read.{key} must be a list: read.{key}=[{value}]")
-    if options.encoding is not None:
-        _check_encoding(options.encoding)
-    if options.date_format is not None:
-        _check_date_format(options.date_format)
-    return replace(
-        options,
-        separator=None if options.separator is None else _separator(str(options.separator)),
-        decimal=None if options.decimal is None else _decimal_mark(str(options.decimal)),
-    )
-
-
-def _separator(given: str) -> str:
-    character = SEPARATORS.get(given.lower(), given)
-    if len(character) != 1 or character.isalnum() or character in '"\r\n\0':
-        raise InputError(
-            "read.separator must be comma, semicolon, tab, pipe, whitespace or one "
-            f"punctuation character, not {given!r}."
-        )
-    return character
+    def checked(self) -> "ReadOptions":
+        """A copy with the separator and the decimal mark as single characters."""
+        separator = _SEPARATORS.get(str(self.separator).lower(), self.separator)
+        decimal = _DECIMAL_MARKS.get(str(self.decimal).lower())
+        names = "comma, semicolon, tab, pipe, whitespace or one punctuation character"
+        for key, is_valid, wanted in (
+            ("separator", re.fullmatch(r'[^\w"\r\n\0]|_', str(separator)), names),
+            ("decimal", decimal, "point or comma"),
+            ("encoding", _is_codec(self.encoding), "a text encoding, such as cp1252"),
+            ("header", isinstance(self.header, bool), "true or false"),
+            ("date_format", _has_year(self.date_format), "a format with a year, as %d/%m/%Y is"),
+            ("categories", isinstance(self.categories, list | tuple), "a list, as in [a,b]"),
+            ("missing", isinstance(self.missing, list | tuple), "a list, as in [-999]"),
+        ):
+            if (value := getattr(self, key)) is not None and not is_valid:
+                raise InputError(f"read.{key} must be {wanted}, not {value!r}.")
+        return replace(self, separator=separator, decimal=decimal)
 
 
-def _decimal_mark(given: str) -> str:
-    if given.lower() not in DECIMAL_MARKS:
-        raise InputError(f"read.decimal must be point or comma, not {given!r}.")
-    return DECIMAL_MARKS[given.lower()]
-
-
-def _check_encoding(given: str) -> None:
+def _is_codec(given: Any) -> bool:
     try:
-        "a".encode(given)
+        return bool("a".encode(given))
     except (LookupError, TypeError, ValueError):
-        raise InputError(
-            f"read.encoding={given} is not a text encoding. Examples: utf-8, cp1252, shift_jis."
-        ) from None
+        return False
 
 
-def _check_date_format(given: str) -> None:
+def _has_year(given: Any) -> bool:
     example = datetime(2001, 2, 3, tzinfo=UTC)
     try:
-        usable = datetime.strptime(example.strftime(given), given).year == example.year
-    except Exception:  # A repeated directive raises re.error, and other faults ValueError.
-        usable = False
-    if not usable:
-        raise InputError(
-            f"read.date_format must be a strptime format with a year, such as %d/%m/%Y, "
-            f"not {given!r}."
-        )
+        return datetime.strptime(example.strftime(given), given).year == example.year
+    except (TypeError, ValueError, re.error):  # the last is for a repeated directive
+        return False

@@ -1,6 +1,6 @@
 """A table as every command reads it. Each decision about it is said once."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,16 +8,19 @@ import numpy as np
 import pandas as pd
 
 from proxygp.errors import InputError, about
-from proxygp.tables.cells import MISSING, gaps_among
-from proxygp.tables.columns import DateColumn, NumberColumn, level_of
-from proxygp.tables.encoding import Encoding, declared_categories, without_markers
-from proxygp.tables.inference import holds_labels
-from proxygp.tables.markers import marker_notes
-from proxygp.tables.messages import listed, located
-from proxygp.tables.table import Table
+from proxygp.tables.cells import MISSING, gaps_among, level_of
+from proxygp.tables.columns import DateColumn, NumberColumn, holds_labels, infer_column
+from proxygp.tables.encoding import Encoding
+from proxygp.tables.messages import listed, quoted
+from proxygp.tables.table import Table, without_markers
 
 _NAMES_ROWS = "seems to name or number the rows"
 _LEAST_NAMES = 6  # rows, before a column that never repeats is taken to name or count them
+
+# In units of the distance from the median within which most of a column's distinct values lie.
+_FAR = 100
+_FAR_IF_REPEATED = 8
+_MANY_VALUES = 10  # with fewer, the levels of a design such as 1, 2, 50 would count
 
 
 @dataclass
@@ -45,8 +48,7 @@ class Sheet:
             return [self.table.find(one) for one in selectors]
 
     def where(self, rows: Iterable[int]) -> str:
-        lines = [self.table.lines[row] for row in rows]
-        return f"{self.table.source} ({located(self.table.unit, lines)})"
+        return f"{self.table.source} ({self.table.where(rows)})"
 
     def inputs(
         self, features: Any, drop: Any, targets: Collection[str], others: Collection[str] = ()
@@ -76,34 +78,30 @@ class Sheet:
         return frames
 
     def labels(self, name: str, declared: bool = False) -> pd.Series:
-        cells = without_markers(self.table, name).cells[name]
-        gaps = gaps_among(cells, declared or name in declared_categories(self.table))
+        cells = self.table.blanked(name).cells[name]
+        gaps = gaps_among(cells, declared or self.table.is_declared_category(name))
         return pd.Series([None if cell in gaps else level_of(cell) for cell in cells], dtype=object)
 
     def is_text(self, name: str) -> bool:
-        table = without_markers(self.table, name)
-        return name in declared_categories(table) or holds_labels(table, name)
+        return self.table.is_declared_category(name) or holds_labels(self.table.blanked(name), name)
 
     def failed(self, name: str) -> pd.Series:
         return pd.Series([cell.casefold() == "failed" for cell in self.table.cells[name]])
 
     def numbers(self, name: str) -> pd.Series:
         """NaN where a cell is empty or says "failed"."""
-        cells, options = self.table.cells[name], self.table.options
-        missing = [*(options.missing or ()), *{cell for cell in cells if cell.lower() == "failed"}]
-        table = replace(self.table, options=replace(options, categories=None, missing=missing))
-        table = without_markers(table, name)
-        filled = [row for row, cell in enumerate(table.cells[name]) if cell not in MISSING]
-        if not filled:
+        failed = [cell for cell in set(self.table.cells[name]) if cell.lower() == "failed"]
+        table = replace(self.table, options=replace(self.table.options, categories=None))
+        if (table := table.blanked(name, failed)).is_empty(name):
             return pd.Series(np.nan, range(len(table)))
         if holds_labels(table, name):
-            raise table.bad_cell(name, filled[0], "is in a column that must hold numbers.")
-        encoding = Encoding.infer(table, [name])
-        if isinstance(encoding.parts[0], DateColumn):
+            row = next(row for row, cell in enumerate(table.cells[name]) if cell not in MISSING)
+            raise table.bad_cell(name, row, "is in a column that must hold numbers.")
+        if isinstance(column := infer_column(table, name)[0], DateColumn):
             raise InputError(f"{table.source}: {name!r} holds dates, where numbers are needed.")
-        encoded = encoding.encode(table)
-        values = encoded.values[:, 0]
-        self.say(*encoded.conversions, *marker_notes(table, {name: values}))
+        block, notes = column.encode(table, name)
+        values = without_markers(block[:, 0], table.options.markers)
+        self.say(*notes, *marker_notes(table, {name: values}))
         return pd.Series(values)
 
     def settings(
@@ -141,10 +139,44 @@ class Sheet:
             return "is mostly empty"
         if self.is_text(name):
             distinct = labels.is_unique and len(labels) >= _LEAST_NAMES
-        elif isinstance(Encoding.infer(self.table, [name]).parts[0], DateColumn):
+        elif isinstance(infer_column(self.table.blanked(name), name)[0], DateColumn):
             return "holds dates"
         else:
             numbers = self.numbers(name).to_numpy()
             distinct = len(numbers) >= _LEAST_NAMES and numbers[0] in (0, 1)
             distinct = distinct and bool((np.diff(numbers) == 1).all())
         return _NAMES_ROWS if distinct else None
+
+
+def marker_notes(table: Table, columns: Mapping[str, np.ndarray]) -> list[str]:
+    """Names each far-off value, also where it is the least or greatest of a wider column."""
+    far = {name: _far_values(values) for name, values in columns.items()}
+    known = {value for values in far.values() for value in values if abs(value) > 1}
+    notes = []
+    for name, values in columns.items():
+        present = values[~np.isnan(values)]
+        ends = {present.min(), present.max()} if len(present) else set()
+        for value in sorted(far[name] | (ends & known))[:3]:
+            where = table.where(np.flatnonzero(values == value))
+            notes.append(
+                f"Column {quoted(name)} is {value:g} on {where}, far from its "
+                f"other values. If that marks a gap, set 'read.missing=[{value:.15g}]'."
+            )
+    return notes
+
+
+def _far_values(values: np.ndarray) -> set[float]:
+    """Judged among distinct values, so that a marker cannot hide by being frequent."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if len(distinct) < 3:
+        return set()
+    distances = np.abs(distinct - np.median(distinct))
+    spread = np.quantile(distances, 0.8, method="lower")
+    repeated = (counts > 1) & (len(distinct) >= _MANY_VALUES)
+    far = distances > spread * np.where(repeated, _FAR_IF_REPEATED, _FAR)
+    # A long tail has neighbours all along it, and a marker has none.
+    order = distances.argsort()
+    alone = np.empty_like(far)
+    alone[order] = np.diff(distances[order], prepend=0) > 0.75 * distances[order]
+    alone |= np.isin(-distinct, distinct[alone])  # 9999 beside −9999
+    return set(distinct[far & alone].tolist())

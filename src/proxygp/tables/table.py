@@ -2,13 +2,51 @@
 
 import difflib
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from proxygp.errors import InputError
-from proxygp.tables.cells import folded
-from proxygp.tables.messages import listed, quoted
+import numpy as np
+
+from proxygp.errors import InputError, about
+from proxygp.tables.cells import MISSING, PLAIN_NUMBER, folded, level_of
+from proxygp.tables.messages import listed, located, quoted
 from proxygp.tables.options import ReadOptions
+
+
+class StoredNumber(str):
+    """A workbook's numeric cell, in Python's notation whatever the decimal mark of its text."""
+
+    __slots__ = ()
+
+
+class Typed(Sequence[str]):
+    """A frame's column of numbers or dates. It becomes text only for those who ask."""
+
+    def __init__(self, values: np.ndarray, local: np.ndarray | None = None) -> None:
+        self.values = values
+        self.local = values if local is None else local  # dates by their own clock, not in UTC
+        self.holds_dates = values.dtype.kind == "M"
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return Typed(self.values[row], self.local[row])
+        if np.isnan(value := self.values[row]):
+            return ""
+        if self.holds_dates:
+            return str(np.datetime_as_string(value, "auto"))
+        return StoredNumber(str(value).removesuffix(".0"))
+
+
+class Labels(list[str]):
+    """A frame's other columns, as text. Its type may declare a kind, and the categories."""
+
+    def __init__(self, texts: list[str], kind: str | None, levels: list[str]) -> None:
+        super().__init__(texts)
+        self.kind, self.levels = kind, levels
 
 
 @dataclass
@@ -36,14 +74,14 @@ class Table:
         if (name := self.named(text)) is not None:
             return name
         count = len(self.cells)
-        if re.fullmatch(r"-?\d{1,9}", text):
-            if -count <= int(text) < count:
-                return self.names[int(text)]
+        if not re.fullmatch(r"-?\d{1,9}", text):
+            raise self.no_such_column(text)
+        if not -count <= int(text) < count:
             raise InputError(
                 f"{self.source} has no column at position {text}: positions run from 0 to "
                 f"{count - 1}. Its columns are {listed(self.names, 30)}."
             )
-        raise self.no_such_column(text)
+        return self.names[int(text)]
 
     def named(self, name: str) -> str | None:
         """The column with this name: exactly, or else ignoring case and spacing."""
@@ -57,6 +95,30 @@ class Table:
                 "Spell it exactly."
             )
         return matches[0] if matches else None
+
+    def is_declared_category(self, name: str) -> bool:
+        with about("read.categories"):
+            return name in {self.find(own) for own in self.options.categories or ()}
+
+    def is_empty(self, name: str) -> bool:
+        return all(cell in MISSING for cell in self.cells[name])
+
+    def blanked(self, name: str, more: Sequence[str] = ()) -> "Table":
+        """The table with this column emptied where it has one of `read.missing`, or of `more`."""
+        cells, markers = self.cells[name], [*more, *self.options.markers]
+        if not markers or (isinstance(cells, Typed) and cells.holds_dates):
+            return self
+        if isinstance(cells, Typed):
+            blank: Sequence[str] = Typed(without_markers(cells.values, markers))
+        else:
+            marked = {cell for cell in set(cells) if level_of(cell) in markers}
+            blank = texts = ["" if cell in marked else cell for cell in cells]
+            if isinstance(cells, Labels):
+                blank = Labels(texts, cells.kind, [s for s in cells.levels if s not in marked])
+        return replace(self, cells=self.cells | {name: blank})
+
+    def where(self, rows: Iterable[int]) -> str:
+        return located(self.unit, [self.lines[row] for row in rows])
 
     def no_such_column(self, name: str) -> InputError:
         key, by_key = folded(name), {folded(other): other for other in self.cells}
@@ -75,3 +137,8 @@ class Table:
             f"{self.source}, {self.unit} {self.lines[row]}, column {quoted(name)}: "
             f"{quoted(self.cells[name][row])} {problem}"
         )
+
+
+def without_markers(values: np.ndarray, markers: Sequence[str]) -> np.ndarray:
+    numbers = [float(marker) for marker in markers if PLAIN_NUMBER.fullmatch(marker)]
+    return np.where(np.isin(values, numbers), np.nan, values)

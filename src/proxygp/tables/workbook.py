@@ -14,8 +14,9 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from proxygp.errors import InputError
 from proxygp.tables import limits
 from proxygp.tables.cells import folded, is_value
-from proxygp.tables.grid import Grid, Row, StoredNumber
+from proxygp.tables.layout import Grid, Row
 from proxygp.tables.messages import listed, quoted
+from proxygp.tables.table import StoredNumber
 
 _PREVIEW_ROWS = 200
 # Cells in a sheet's XML. calamine shows the last two kinds as empty.
@@ -25,6 +26,10 @@ _FAILED = re.compile(_CELL + rb'[^>]*\bt="e"')
 _UNSAVED = re.compile(
     _CELL + rb'(?![^>]*\bt="str")[^>]*>\s*<f\b(?:[^>]*/>|[^<]*</f>)\s*(?:<v\s*/>|<v></v>)?\s*</c>'
 )
+_FAULTS = {
+    _UNSAVED: "Formulas with no saved value count as missing until a spreadsheet saves the file",
+    _FAILED: "Errors such as #DIV/0! count as missing",
+}
 
 
 def read_workbook(data: bytes, sheet: str | None) -> Grid:
@@ -58,11 +63,7 @@ class _Workbook:
                     if any(cell != "" for cell in row):
                         row[left] = cells[top][left]
         xml = self._xml(name)
-        for pattern, fault in (
-            (_UNSAVED, "Formulas with no saved value count as missing (open and save the file in "
-             "a spreadsheet to compute them)"),
-            (_FAILED, "Errors such as #DIV/0! count as missing"),
-        ):  # fmt: skip
+        for pattern, fault in _FAULTS.items():
             if found := [b"".join(place).decode() for place in pattern.findall(xml)]:
                 notes.append(f"{fault}: {listed(found)}.")
         if any(isinstance(cell, timedelta) for row in cells for cell in row):
@@ -75,9 +76,7 @@ class _Workbook:
             return same[0]
         if wanted.isdecimal() and int(wanted) < len(names):
             return names[int(wanted)]
-        raise InputError(
-            f"read.sheet={wanted} is not in the workbook, whose sheets are {listed(names, 20)}."
-        )
+        raise InputError(f"read.sheet={wanted} is not among the sheets: {listed(names, 20)}.")
 
     def _likeliest(self) -> tuple[str, list[str]]:
         """The first sheet that looks like data rather than notes."""

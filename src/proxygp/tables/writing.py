@@ -4,12 +4,12 @@ import csv
 import io
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from proxygp.errors import InputError
-from proxygp.tables.cells import MISSING_VALUE, PLAIN_NUMBER
-from proxygp.tables.formulas import safe_text
+from proxygp.tables.cells import MISSING_VALUE, PLAIN_NUMBER, safe_text
 from proxygp.tables.numerals import read_numbers
 from proxygp.tables.table import Table
 
@@ -20,10 +20,7 @@ def render_csv(
     """The table's `rows` (by default all), followed by one `added` value for each."""
     chosen = range(len(table)) if rows is None else rows
     columns = [_input_cells(table, name, chosen) for name in table.names]
-    for name, values in added.items():
-        if np.shape(values) != (len(chosen),):
-            raise ValueError(f"{name} has shape {np.shape(values)} for {len(chosen)} rows")
-        columns.append([_result_cell(value) for value in np.asarray(values)])
+    columns += [list(map(_result_cell, np.asarray(values))) for values in added.values()]
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(map(safe_text, [*_input_names(table.names, list(added)), *added]))
@@ -47,14 +44,10 @@ def _input_names(names: list[str], added: list[str]) -> list[str]:
 
 def _input_cells(table: Table, name: str, rows: Sequence[int]) -> list[str]:
     cells = table.cells[name]
-    try:
-        values = read_numbers(table, name, None).values
-    except InputError:
-        values = None
-    if values is None or np.isnan(values).all():
-        return [safe_text(cells[row]) for row in rows]
-    numbers = values.tolist()
-    return [_number_cell(cells[row], numbers[row]) for row in rows]
+    with suppress(InputError):
+        if not np.isnan(values := read_numbers(table, name)[0]).all():
+            return [_number_cell(cells[row], float(values[row])) for row in rows]
+    return [safe_text(cells[row]) for row in rows]
 
 
 def _number_cell(cell: str, value: float) -> str:

@@ -13,10 +13,9 @@ from proxygp.cli.models import model_settings
 from proxygp.cli.schemas.decisions import ActiveConfig
 from proxygp.cli.sheets import open_labelled, open_sheet
 from proxygp.cli.tracking import tracker_for
-from proxygp.decisions.acquisition import MAX_COUNT
 from proxygp.decisions.active_learning import outcome, simulate
 from proxygp.decisions.campaign import Campaign
-from proxygp.decisions.experiments import check_goal, finished_settings
+from proxygp.decisions.experiments import check_request, finished_settings
 from proxygp.errors import InputError
 from proxygp.estimators.datasets import split_rows
 from proxygp.estimators.regressor import Regressor
@@ -38,9 +37,8 @@ _FOR_LEARNING |= {"preset", "test_fraction", "split", "groups"}
 def run(config: ActiveConfig, job: Job) -> float:
     """The score is the chosen rows' last held-out RMSE, or the best value that they found."""
     job.refuse_used_directory()
-    check_goal(config.goal)
+    check_request(config.goal, config.count)
     checks.whole_number("initial", config.initial, 2)
-    checks.whole_number("count", config.count, 1, MAX_COUNT)
     checks.whole_number("rounds", config.rounds)
     score = (_learn if config.goal == "learn" else _optimise)(config, job)
     print(f"Results are in {job.directory}")

@@ -60,7 +60,7 @@ def run(config: FitConfig, job: Job) -> float:
         summary = {
             "rows": len(data.x),
             "held_out_rows": held,
-            "incomplete_rows": data.incomplete_rows,
+            "incomplete_rows": len(data.sheet.table) - len(data.x),
             "rows_with_gaps": int(data.x.isna().any(axis=1).sum()),
             "proxy_gp_rows": min(trained, PROXY_ROWS),
             "split": kind,
@@ -79,8 +79,8 @@ def _classifier(settings: Settings, job: Job) -> Classifier:
     given = {override_key(override) for override in job.overrides}
     own = {
         name: value
-        for name, value in Classifier.defaults().items()
-        if getattr(settings, name) == getattr(Settings, name)
+        for name, value in Classifier().get_params().items()
+        if getattr(settings, name) == getattr(Settings, name) != value
         and given.isdisjoint((name, CONFIG_KEYS[name]))
     }
     return Classifier(**asdict(settings) | own)

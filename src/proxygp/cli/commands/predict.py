@@ -21,23 +21,23 @@ Columns = dict[str, NDArray[Any]]
 
 def run(config: PredictConfig, job: Job) -> None:
     job.refuse_used_directory()
-    model = load_model(config, job, Regressor, Classifier)
-    data = read_candidates(model, open_sheet(config.data, config.read, job), gaps=True)
+    model, data = open_model(config, job, Regressor, Classifier, gaps=True)
     with job.recording(job.describe(config)) as record:
         record.write("predictions.csv", render_csv(data.table, predicted_columns(model, data)))
-    print(
-        f"Predicted {len(data.rows):,} of {len(data.table):,} rows: "
-        f"{job.directory / 'predictions.csv'}"
-    )
+    path = job.directory / "predictions.csv"
+    print(f"Predicted {len(data.rows):,} of {len(data.table):,} rows: {path}")
 
 
-def load_model(config: PredictConfig, job: Job, *classes: type[Regressor | Classifier]) -> Any:
+def open_model(
+    config: PredictConfig, job: Job, *classes: type[Regressor | Classifier], gaps: bool = False
+) -> tuple[Any, Candidates]:
+    """The saved model, and the rows of `data` that it can take."""
     kinds = {own.kind: own for own in classes}
     state = read_state(job.path(config.model), *kinds)
     for module in config.imports:
         named(module)
-    kind = state.get("kind", Regressor.kind)  # format 1 had no other
-    return kinds[kind].from_state(state, config.device, config.kernel.module)
+    model = kinds[state["kind"]].from_state(state, config.device, config.kernel.module)
+    return model, read_candidates(model, open_sheet(config.data, config.read, job), gaps=gaps)
 
 
 def predicted_columns(model: Regressor | Classifier, data: Candidates) -> Columns:

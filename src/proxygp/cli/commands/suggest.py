@@ -6,19 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from proxygp import checks
 from proxygp.cli.bounds import read_bounds, read_limits
-from proxygp.cli.commands.predict import load_model, predicted_columns
+from proxygp.cli.commands.predict import open_model, predicted_columns
 from proxygp.cli.job import Job
 from proxygp.cli.schemas.decisions import SuggestConfig
 from proxygp.cli.sheets import open_sheet
-from proxygp.decisions.acquisition import MAX_COUNT, most_informative
+from proxygp.decisions.active_learning import most_informative
 from proxygp.decisions.domains import keys
-from proxygp.decisions.experiments import Experiments, check_goal, from_model, from_tables
+from proxygp.decisions.experiments import Experiments, check_request, from_model, from_tables
 from proxygp.decisions.optimizer import Optimizer
 from proxygp.decisions.space import Choice, Point, Range
 from proxygp.errors import InputError
-from proxygp.estimators.datasets import read_candidates
 from proxygp.estimators.regressor import Regressor
 from proxygp.reporting.searches import draw_search
 from proxygp.reporting.style import save_figure
@@ -27,19 +25,18 @@ from proxygp.tables import render_csv, safe_text
 
 def run(config: SuggestConfig, job: Job) -> None:
     job.refuse_used_directory()
-    check_goal(config.goal)
-    checks.whole_number("count", config.count, 1, MAX_COUNT)
-    (_learn if config.goal == "learn" else _optimise)(config, job)
+    check_request(config.goal, config.count)
+    count = (_learn if config.goal == "learn" else _optimise)(config, job)
+    print(f"Picked {count} rows, the best first: {job.directory / 'suggestions.csv'}")
 
 
-def _learn(config: SuggestConfig, job: Job) -> None:
+def _learn(config: SuggestConfig, job: Job) -> int:
     for key in ("measured", "target", "features", "drop", "space", "limits"):
         if getattr(config, key) is not None:
             raise InputError(f"{key}= is for finding the best setting. Add goal=min or goal=max.")
     if missing := [key for key in ("data", "model") if getattr(config, key) is None]:
         raise InputError(f"Give {' and '.join(f'{key}=...' for key in missing)}")
-    model = load_model(config, job, Regressor)
-    data = read_candidates(model, open_sheet(config.data, config.read, job))
+    model, data = open_model(config, job, Regressor)
     if config.count > len(data.rows):
         raise InputError(
             f"count={config.count} is more than the {len(data.rows)} complete rows of "
@@ -50,7 +47,7 @@ def _learn(config: SuggestConfig, job: Job) -> None:
         added = {name: values[rows] for name, values in predicted_columns(model, data).items()}
         added[f"source_{data.table.unit}"] = np.array(data.table.lines)[rows]
         record.write("suggestions.csv", render_csv(data.table, added, rows.tolist()))
-    print(f"Picked {config.count} rows, the best first: {job.directory / 'suggestions.csv'}")
+    return len(rows)
 
 
 def _experiments(config: SuggestConfig, job: Job) -> Experiments:
@@ -67,12 +64,10 @@ def _experiments(config: SuggestConfig, job: Job) -> Experiments:
     for key in ("measured", "features", "drop", "space", "limits"):
         if getattr(config, key) is not None:
             raise InputError(f"model= and {key}= do not go together. Give measured=, not model=.")
-    model = load_model(config, job, Regressor)
-    data = read_candidates(model, open_sheet(config.data, config.read, job))
-    return from_model(model, data, config.target)
+    return from_model(*open_model(config, job, Regressor), config.target)
 
 
-def _optimise(config: SuggestConfig, job: Job) -> None:
+def _optimise(config: SuggestConfig, job: Job) -> int:
     lab = _experiments(config, job)
     search = Optimizer(
         lab.space.inputs,
@@ -88,9 +83,7 @@ def _optimise(config: SuggestConfig, job: Job) -> None:
     search.reserve(lab.running)
     inputs = lab.space.inputs
     if lab.candidates is None:
-        print(
-            "Searching", *(f"{name}: {_described(own)}" for name, own in inputs.items()), sep="\n  "
-        )
+        print("Searching", *(f"{n}: {_described(own)}" for n, own in inputs.items()), sep="\n  ")
     points = search.ask(config.count)
     if lab.candidates is None:
         points = [{n: _rounded(inputs[n], value) for n, value in p.items()} for p in points]
@@ -99,9 +92,8 @@ def _optimise(config: SuggestConfig, job: Job) -> None:
         if len(lab.done):
             figure = draw_search(search, lab.space, points, lab.target)
             save_figure(figure, job.directory / "progress.png")
-    if len(lab.done):
-        print(_best_so_far(search, lab.target))
-    print(f"Picked {len(points)} rows, the best first: {job.directory / 'suggestions.csv'}")
+            print(_best_so_far(search, lab.target))
+    return len(points)
 
 
 def _as_csv(lab: Experiments, search: Optimizer, points: list[Point]) -> str:
