@@ -228,7 +228,7 @@ def _mostly(sample: Counter[str], test: Callable[[str], bool]) -> bool:
 
 def _number_column(table: Table, name: str) -> tuple[Column, list[str]]:
     advice = " If the column holds categories, list it in read.categories."
-    return NumberColumn(name, read_numbers(table, name, advice=advice)[1]), []
+    return NumberColumn(name, read_numbers(table, name, advice=advice).decimal), []
 
 
 def _date_column(table: Table, name: str, date_format: str | None) -> tuple[Column, list[str]]:

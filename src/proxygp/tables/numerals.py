@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,23 +17,27 @@ _NEIGHBOUR_CELLS = 20_000
 _NOT_FINITE = "is not finite. Correct it, or leave it empty if it is missing."
 
 
-def read_numbers(
-    table: Table, name: str, usual: str = ".", advice: str = ""
-) -> tuple[np.ndarray, str, list[str]]:
-    """A column's values with NaN at gaps, its decimal mark, and notes on any unusual notation.
+class Numbers(NamedTuple):
+    values: np.ndarray  # float64, NaN where missing
+    decimal: str
+    notes: list[str]
 
-    `usual` is the training data's mark, and `advice` is for a cell that is not a number.
+
+def read_numbers(table: Table, name: str, usual: str | None = None, advice: str = "") -> Numbers:
+    """Read a column, with notes on any unusual notation.
+
+    `usual` is the training data's decimal mark, and `advice` is for a cell that is not a number.
     """
     cells = table.cells[name]
     if isinstance(cells, Typed) and not cells.holds_dates:
         if (infinite := np.isinf(cells.values)).any():
             raise table.bad_cell(name, int(infinite.argmax()), _NOT_FINITE)
-        return cells.values.astype(np.float64), ".", []
+        return Numbers(cells.values.astype(np.float64), ".", [])
     notes: list[str] = []
     mark = table.options.decimal or _decimal_mark(table, name, usual, notes)
     if mark != "." or (values := _plain_numbers(cells)) is None:
         values = _formatted_numbers(table, name, mark, advice, notes)
-    return values, mark, notes
+    return Numbers(values, mark, notes)
 
 
 def _plain_numbers(cells: Sequence[str]) -> np.ndarray | None:
@@ -92,7 +97,7 @@ def _why_unreadable(cell: str, mark: str, advice: str) -> str:
     return f"is not a number with a decimal {'point' if mark == '.' else 'comma'}. {fix}"
 
 
-def _decimal_mark(table: Table, name: str, usual: str, notes: list[str]) -> str:
+def _decimal_mark(table: Table, name: str, usual: str | None, notes: list[str]) -> str:
     """The mark that the column's cells show or, if all are like 1,234, its neighbours'."""
     cells = table.cells[name]
     if votes := _votes(cells):

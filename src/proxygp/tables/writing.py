@@ -45,7 +45,7 @@ def _input_names(names: list[str], added: list[str]) -> list[str]:
 def _input_cells(table: Table, name: str, rows: Sequence[int]) -> list[str]:
     cells = table.cells[name]
     with suppress(InputError):
-        if not np.isnan(values := read_numbers(table, name)[0]).all():
+        if not np.isnan(values := read_numbers(table, name).values).all():
             return [_number_cell(cells[row], float(values[row])) for row in rows]
     return [safe_text(cells[row]) for row in rows]
 

@@ -20,8 +20,7 @@ from proxygp.errors import InputError
 from proxygp.estimators.datasets import split_rows
 from proxygp.estimators.regressor import Regressor
 from proxygp.model.model import Model
-from proxygp.reporting.curves import draw_active_learning
-from proxygp.reporting.searches import draw_replay
+from proxygp.reporting.searches import draw_active_learning, draw_replay
 from proxygp.reporting.style import save_figure
 from proxygp.reporting.tracker import round_metrics
 from proxygp.settings import CONFIG_KEYS
