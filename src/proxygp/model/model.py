@@ -53,13 +53,15 @@ class Model(Observations):
         """Refuses settings that will not fit these columns, before there are any rows.
 
         Without `transforms`, only likelihoods that keep the targets' units are allowed.
-        `form` is how a user's module wants its rows. Only a table's are standardised.
+        `form` has the shape in which a user's module wants its rows.
         """
         super().__init__(inputs, targets)
         self.settings = settings = checked(settings)
-        self.transforms, self.form = transforms, form
+        self.transforms = transforms
         checks.one_of("likelihood", settings.likelihood, [*self._allowed_kinds(), "auto"])
         self.module = module_architecture(settings, len(inputs), len(targets), form)
+        self.form = self.module.form if self.module else form
+        self._amounts = self.module.amounts if self.module else torch.tensor(True)
         self.tuning: Tuning | None = None
         self.posterior = self._new_posterior()
         self.tune_seconds = self.fit_seconds = 0.0  # of the last `learn`
@@ -215,7 +217,7 @@ class Model(Observations):
         # A likelihood that weighs rows deals with outliers, if it has a scale to judge them by.
         weighed = torch.tensor([any(kind.weighs() for kind in own) for own in kinds])
         moved &= ~(weighed & Scaler.fit(y[:scaled], True).varies(y[:scaled]))
-        return bool(moved.any() or (self.form == TABLE and outgrown(x[:scaled], x[scaled:]).any()))
+        return bool(moved.any() or (outgrown(x[:scaled], x[scaled:]) & self._amounts).any())
 
     def _restore_repeats(self, state: dict[str, Any]) -> None:
         """Agents of format 2 discounted repeated rows, and go on trusting them that much."""
@@ -263,7 +265,8 @@ class Model(Observations):
 
     def _choose_likelihoods(self, kinds: Sequence[Kinds]) -> None:
         settings = with_module(self.settings, self.module)
-        self.x_scaler = Scaler.fit(self.x, settings.standardize and self.form == TABLE)
+        mean, scale = Scaler.fit(self.x, settings.standardize)
+        self.x_scaler = Scaler(mean.where(self._amounts, 0), scale.where(self._amounts, 1))
         rows, scale = self.given_rows(), self.x_scaler.scale
         choices = [
             choose_likelihood(own, rows.output(i), settings, Columns(self.inputs, [name], scale))

@@ -39,7 +39,8 @@ class NetworkPrior:
     def log_prob(self, net: nn.Module | Mapping[str, Tensor]) -> Tensor:
         """The log density of a module's parameters, or of a mapping's. It is differentiable."""
         terms = []
-        for name, value in self._matched(net).items():
+        for name, given in self._matched(net).items():
+            value = given.to(torch.promote_types(given.dtype, torch.float32))  # or sums overflow
             mean, std = self.mean[name].to(value), self.std[name].to(value)
             terms.append((((value - mean) / std).square() / 2 + std.log()).sum())
         count = sum(std.numel() for std in self.std.values())

@@ -45,9 +45,8 @@ def tune(
     parameters, anatomy = dict(net.named_parameters()), architecture.anatomy
     device = parameters[anatomy.head_weight].device
     x, y = (data.flat(part[some.to(part.device)]).to(device) for part in (x, y))
-    if not architecture.runner.form.integer:
-        names = ["X"] if form.shape else data.column_names(X, x.shape[1])
-        data.warn_of_scales(x.reshape(-1, len(names)), names)
+    names = ["X"] if form.shape else data.column_names(X, x.shape[1])
+    data.warn_of_scales((x * ~anatomy.codes.to(device)).reshape(-1, len(names)), names)
 
     means = {name: own.mean for name, own in architecture.weights.items() if own.mean is not None}
     if logits:
@@ -66,7 +65,9 @@ def tune(
         key: torch.stack([prior.values[key] for prior in tuned.priors])
         for key in architecture.output_keys
     }
-    std = {n: own.to(parameters[n]).clone() for n, own in architecture.deviations(values).items()}
+    dtype = architecture.runner.dtype  # never float16, in which a small deviation would be zero
+    deviations = architecture.deviations(values).items()
+    std = {name: own.to(parameters[name].device, dtype).clone() for name, own in deviations}
     mean = {n: means[n].to(own) if n in means else torch.zeros_like(own) for n, own in std.items()}
     noise = std[anatomy.head_weight].new_tensor([prior.noise**0.5 for prior in tuned.priors])
     return NetworkPrior(mean, std, None if logits else noise, tuned.evidence)

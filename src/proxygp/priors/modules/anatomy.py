@@ -1,18 +1,24 @@
 """Finds what a module is made of by running it, and refuses one that has no twin."""
 
-from typing import NamedTuple
+from contextlib import suppress
+from itertools import product
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+from torch.overrides import TorchFunctionMode
 
 from proxygp.errors import InputError
-from proxygp.priors.modules.runner import Call, Runner
+from proxygp.priors.modules.copying import label
+from proxygp.priors.modules.runner import TABLE, Call, Form, Parameters, Runner
 from proxygp.runtime import stream
 
 _NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, _NormBase)
 _SMALL_VARIANCE = 0.1  # of gains, and of biases that meet no column of a table
 _PROBE_ROWS = 5
+# What a module does to a column whose exact values matter, as those of a category's code do.
+_CASTS = "long int short bool to type type_as as_tensor bucketize eq ne".split()  # noqa: SIM905
 
 
 class Weight(NamedTuple):
@@ -33,6 +39,7 @@ class Anatomy(NamedTuple):
     head_bias: str | None  # None if it has none to train
     head_is_tied: bool
     activations: int  # the numbers that one row passes through
+    codes: Tensor  # [inputs]: which ones the module reads as whole numbers
 
 
 def refuse_untreatable(module: object) -> None:
@@ -40,25 +47,29 @@ def refuse_untreatable(module: object) -> None:
         raise InputError(f"The network must be a torch.nn.Module, not {type(module).__name__}.")
     for name, layer in module.named_modules():
         if any(map(nn.parameter.is_lazy, layer.parameters(recurse=False))):
-            raise InputError(f"{_label(name, layer)} has no size yet. Call the module once first.")
+            raise InputError(f"{label(name, layer)} has no size yet. Call the module once first.")
         if isinstance(layer, _BatchNorm) and not _has_learned_statistics(layer):
             raise InputError(
-                f"{_label(name, layer)} uses the statistics of a batch, so the module is no "
+                f"{label(name, layer)} uses the statistics of a batch, so the module is no "
                 "function of one row. Use LayerNorm or GroupNorm or, if it is already trained, "
                 "call eval() on it."
+            )
+        if isinstance(layer, torch.jit.ScriptModule):
+            raise InputError(f"{label(name, layer)} is TorchScript. Give the module it came from.")
+        if any(p.requires_grad and p.layout != torch.strided for p in layer.parameters(False)):
+            raise InputError(f"{label(name, layer)} trains a sparse tensor. Make it dense.")
+        if hasattr(layer, "weight_u") or hasattr(layer, "_u"):
+            raise InputError(
+                f"{label(name, layer)} has spectral normalisation, whose estimate holds only for "
+                "its present weights. Remove it: the prior sets the layer's scale."
             )
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise InputError("The module has no trainable parameter. It must end in an nn.Linear.")
 
 
-def probe_rows(inputs: int, integer: bool) -> Tensor:
-    """From 0 to 1, where any embedding has rows."""
-    rows = torch.rand(_PROBE_ROWS, inputs, generator=stream(0, "probe")).double()
-    return rows.round() if integer else rows
-
-
-def dissect(runner: Runner, inputs: int) -> Anatomy:
-    module, x = runner.module, probe_rows(inputs, runner.form.integer)
+def dissect(runner: Runner, inputs: int, shape: tuple[int, ...] | None) -> Anatomy:
+    """Also gives the runner its form and its probe."""
+    module = runner.module
     weights = {n: _weight(module, n) for n, p in module.named_parameters() if p.requires_grad}
     generator = stream(0, "probe", 1)
     drawn = {}
@@ -66,15 +77,9 @@ def dissect(runner: Runner, inputs: int) -> Anatomy:
         value = torch.randn(weight.shape, generator=generator) * weight.variance**0.5
         value = value if weight.mean is None else value + weight.mean
         drawn[name] = value.to(runner.dtype).requires_grad_()
-    try:
-        with torch.enable_grad(), torch.random.fork_rng([]):
-            (result, calls), (_, fewer) = (runner.trace(drawn, rows) for rows in (x, x[:-2]))
-    except Exception as error:  # anything can go wrong in a user's forward pass
-        given = runner.shaped(x)
-        raise InputError(
-            f"The module fails on {given.dtype} rows of shape {list(given.shape[1:])} "
-            f"({type(error).__name__}: {error}). Give it the shape and type that it takes."
-        ) from error
+    with torch.enable_grad(), torch.random.fork_rng([]):
+        result, calls, fewer = _first_run(runner, drawn, inputs, shape)
+        codes = _codes(runner, drawn)
     head = _head(result, calls)
     _refuse_unsteady(head, calls, fewer)
 
@@ -82,11 +87,17 @@ def dissect(runner: Runner, inputs: int) -> Anatomy:
     head_weight, head_bias = (names.get(getattr(head.layer, key)) for key in ("weight", "bias"))
     if head_weight not in weights:
         raise InputError(
-            f"The weight of the final layer, {_label(*head[:2])}, is frozen or computed. The twin "
+            f"The weight of the final layer, {label(*head[:2])}, is frozen or computed. The twin "
             "averages over it, so make it a plain, trainable parameter."
         )
+    slopes = torch.autograd.grad(result, [*drawn.values()], result, materialize_grads=True)
+    for name, slope in zip(drawn, slopes, strict=True):
+        if slope.is_sparse:
+            raise InputError(f"{name} gets a sparse gradient. Use it with sparse=False.")
     for call in calls if runner.form.shape is None else ():
-        if _reads_columns(call, inputs) and (own := names.get(call.layer.weight)) in weights:
+        # A pruned layer trains `weight_orig`.
+        weight = getattr(call.layer, "weight_orig", getattr(call.layer, "weight", None))
+        if _reads_columns(call, inputs) and (own := names.get(weight)) in weights:
             weights[own] = weights[own]._replace(reader=call.name)
             if (bias := names.get(call.layer.bias)) in weights:
                 weights[bias] = weights[bias]._replace(variance=1.0)
@@ -94,7 +105,58 @@ def dissect(runner: Runner, inputs: int) -> Anatomy:
     tied = owners > 1 or sum(call.layer is head.layer for call in calls) > 1
     activations = sum(call.result.numel() for call in calls if call.result is not None)
     head_bias = head_bias if head_bias in weights else None
-    return Anatomy(weights, head.name, head_weight, head_bias, tied, activations // len(x) + inputs)
+    activations = activations // _PROBE_ROWS + inputs
+    return Anatomy(weights, head.name, head_weight, head_bias, tied, activations, codes)
+
+
+def _first_run(
+    runner: Runner, drawn: Parameters, inputs: int, shape: tuple[int, ...] | None
+) -> tuple[Tensor, list[Call], list[Call]]:
+    """In the first form that works: floats before integers, and codes from 0 before 1."""
+    uniform = torch.rand(_PROBE_ROWS, inputs, generator=stream(0, "probe")).double()
+    forms, failures = [Form(shape), *[TABLE] * (shape == ()), Form(shape, True)], []
+    for first, runner.form in product((0, 1), forms):
+        x = first + uniform
+        runner.probe = x = (x.floor() if first else x.round()) if runner.form.integer else x
+        try:
+            return *runner.trace(drawn, x), runner.trace(drawn, x[:-2])[1]
+        except Exception as error:  # anything can go wrong in a user's forward pass
+            failures.append(error)
+    raise InputError(
+        f"The module fails on rows of shape {[inputs] if shape is None else list(shape)} with "
+        f"values from 0 to 2. As floats: {failures[0]!r}. As integers: {failures[-1]!r}. Give it "
+        "the shape that it takes, with any codes counted from 0."
+    ) from failures[0]
+
+
+def _codes(runner: Runner, drawn: Parameters) -> Tensor:
+    """Found by setting inputs to NaN, and watching whether that reaches a cast."""
+
+    def any_cast(columns: int | slice) -> bool:
+        x = runner.probe.clone()
+        x[:, columns] = torch.nan
+        with suppress(Exception), _Casts() as casts:  # the module may refuse NaN
+            runner.trace(drawn, x)
+        return casts.found
+
+    inputs, some = runner.probe.shape[1], runner.form.integer or any_cast(slice(None))
+    if some and runner.form == TABLE:
+        return torch.tensor([any_cast(column) for column in range(inputs)])
+    return torch.full((inputs,), some)
+
+
+class _Casts(TorchFunctionMode):
+    found = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, given = func(*args, **kwargs or {}), args[0] if args else None
+        # What needs a gradient has passed through weights, and is no longer a column.
+        is_column = isinstance(given, Tensor) and not given.requires_grad
+        is_cast = func.__name__.strip("_") in _CASTS and isinstance(result, Tensor)
+        if is_column and is_cast and not result.is_floating_point() and args[0].isnan().any():
+            self.found = True
+            raise ValueError("The result is no code, and must not be looked up.")
+        return result
 
 
 def _weight(module: nn.Module, name: str) -> Weight:
@@ -119,7 +181,7 @@ def _head(result: object, calls: list[Call]) -> Call:
     linear = [call for call in calls if isinstance(call.layer, nn.Linear)]
     if not linear or not _same(linear[-1].result, result):
         last = calls[-1] if calls else None
-        culprit = "its forward method" if last is None else _label(*last[:2])
+        culprit = "its forward method" if last is None else label(*last[:2])
         if linear and last is linear[-1]:
             culprit = f"what its forward method does after {culprit}"
         raise InputError(
@@ -127,9 +189,9 @@ def _head(result: object, calls: list[Call]) -> Call:
             "layer's result as it is: logits, and not probabilities."
         )
     head = linear[-1]
-    if result.numel() != _PROBE_ROWS * len(head.layer.get_parameter("weight")):
+    if result.numel() != _PROBE_ROWS * head.layer.out_features:
         raise InputError(
-            f"The final layer, {_label(*head[:2])}, must be applied once to each row. Pool or "
+            f"The final layer, {label(*head[:2])}, must be applied once to each row. Pool or "
             "flatten what comes before it."
         )
     return head
@@ -146,7 +208,7 @@ def _refuse_unsteady(head: Call, calls: list[Call], fewer: list[Call]) -> None:
     if differs(head, [call for call in fewer if call.layer is head.layer][-1]):
         first = next((a for a, b in zip(calls, fewer, strict=False) if differs(a, b)), head)
         raise InputError(
-            f"At or just before {_label(*first[:2])}, the module is random or mixes the rows of a "
+            f"At or just before {label(*first[:2])}, the module is random or mixes the rows of a "
             "batch. In eval mode, each row's result must depend on that row alone."
         )
 
@@ -166,7 +228,3 @@ def _same(a: Tensor | None, b: Tensor) -> bool:
 
 def _has_learned_statistics(layer: _BatchNorm) -> bool:
     return not layer.training and layer.running_mean is not None
-
-
-def _label(name: str, layer: nn.Module) -> str:
-    return f"layer {name!r} ({type(layer).__name__})" if name else type(layer).__name__

@@ -15,7 +15,7 @@ from torch.quasirandom import SobolEngine
 from proxygp.errors import InputError
 from proxygp.priors.architecture import Architecture, Values
 from proxygp.priors.hyperprior import OUTPUT, PLAIN, WEIGHTS
-from proxygp.priors.modules.anatomy import dissect, probe_rows, refuse_untreatable
+from proxygp.priors.modules.anatomy import dissect, refuse_untreatable
 from proxygp.priors.modules.runner import TABLE, Form, Runner
 from proxygp.priors.options import Setting
 from proxygp.priors.units.base import Draw, mean_squares
@@ -40,10 +40,12 @@ class ModuleArchitecture(Architecture):
         self.ard, self.output_bias = ard, False
         self.atoms, self.terms, self.labels = [], [], []
         refuse_untreatable(module)
-        embeds = any(isinstance(own, nn.Embedding | nn.EmbeddingBag) for own in module.modules())
         with plain_autograd():
-            self.runner = Runner(module, form._replace(integer=form.integer and embeds))
-            self.anatomy = anatomy = dissect(self.runner, inputs)
+            self.runner = Runner(module)
+            self.anatomy = anatomy = dissect(self.runner, inputs, form.shape)
+        self.form = form._replace(integer=self.runner.form.integer)
+        # The inputs that may be standardised: those columns of a table that are not codes.
+        self.amounts = ~anatomy.codes & (not form.shape)
         self.weights = anatomy.weights
         self.outputs, self.width = self.weights[anatomy.head_weight].shape
         self._head = [name for name in (anatomy.head_weight, anatomy.head_bias) if name]
@@ -56,7 +58,7 @@ class ModuleArchitecture(Architecture):
             self.draws = 1
         self._last: tuple[Values, Tensor, Tensor] | None = None
         with plain_autograd():
-            self.runner.choose_path(self.drawn(self.fixed_values(), 2, 0), self._probe())
+            self.runner.choose_path(self.drawn(self.fixed_values(), 2, 0))
 
     def __repr__(self) -> str:
         return f"ModuleArchitecture({self.runner.module!r})"
@@ -149,7 +151,7 @@ class ModuleArchitecture(Architecture):
             "shapes": {name: list(weight.shape) for name, weight in self.weights.items()},
             "fixed": {name: value.detach().cpu().clone() for name, value in fixed_values.items()},
             "means": {n: own.mean for n, own in self.weights.items() if own.mean is not None},
-            "fingerprint": self._fingerprint(),
+            "fingerprint": self._fingerprint(self.runner.probe),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -169,7 +171,9 @@ class ModuleArchitecture(Architecture):
             tensors[name].detach().copy_(value)
         for name, mean in state["means"].items():
             self.weights[name] = self.weights[name]._replace(mean=mean)
-        if not torch.allclose(self._fingerprint(), state["fingerprint"], 1e-3, 1e-3, True):
+        # Up to format 3, a module that was fitted on integers was marked at whole numbers.
+        marks = map(self._fingerprint, (self.runner.probe, self.runner.probe.round()))
+        if not any(torch.allclose(own, state["fingerprint"], 1e-3, 1e-3, True) for own in marks):
             raise InputError(f"This module has the same weights, and another function. {advice}")
 
     def twin_draws(self, index: int) -> dict[str, Tensor]:
@@ -238,12 +242,9 @@ class ModuleArchitecture(Architecture):
             hyperprior = OUTPUT
         return Setting((weight.variance,) * count, False, hyperprior)
 
-    def _probe(self) -> Tensor:
-        return probe_rows(self.input_dim, self.runner.form.integer)
-
-    def _fingerprint(self) -> Tensor:
+    def _fingerprint(self, rows: Tensor) -> Tensor:
         values = {key: torch.tensor(own.value[:1]) for key, own in self.settings.items()}
-        return self.runner(self.drawn(values, 1, 0), self._probe()).detach().float()
+        return self.runner(self.drawn(values, 1, 0), rows).detach().float()
 
 
 def _key(name: str) -> str:
