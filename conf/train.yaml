@@ -4,6 +4,7 @@ defaults:
   - model
   - wandb: default
   - _self_
+  - world: auto
   - planner: auto
   - env: cartpole
   - experiment: null

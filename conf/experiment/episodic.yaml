@@ -1,16 +1,19 @@
 # @package _global_
 # One random episode, then greedy planning and one update after each episode.
 defaults:
+  - override /world: posterior
   - override /planner: icem
 
 value: false
 history: false
-world: posterior
 random_steps: 10
 random_episodes: 1
 learn_every: null
 explore: 0
 calibrate_online: false
+
+world:
+  wariness: 0.0
 
 planner:
   paths: 1

@@ -2,10 +2,10 @@
 # PETS (Chua et al., 2018): greedy planning on a deep ensemble with Gaussian heads. It shares the
 # recommended planner and schedule of updates, so that only the model and the bonus differ.
 defaults:
+  - override /world: posterior
   - override /planner: icem
 
 value: false
-world: posterior
 posterior: deep_ensemble
 explore: 0
 calibrate_online: false

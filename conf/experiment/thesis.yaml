@@ -1,11 +1,11 @@
 # @package _global_
 # The protocol of Figure 3.10. docs/method.md lists which choices are the thesis's.
 defaults:
+  - override /world: posterior
   - override /planner: random_shooting
 
 value: false
 history: false
-world: posterior
 random_steps: 10
 episodes: 15
 random_episodes: 3
@@ -14,6 +14,9 @@ explore: 0
 calibrate_online: false
 standardize: false
 angle_features: false
+
+world:
+  wariness: 0.0
 
 planner:
   paths: 1

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from proxygp.control.agent import Agent
     from proxygp.control.planners import Planner
+    from proxygp.control.worlds.protocol import World
     from proxygp.decisions.optimizer import Optimizer
     from proxygp.estimators.classifier import Classifier
     from proxygp.estimators.regressor import Regressor
@@ -26,6 +27,7 @@ __all__ = [
     "Plant",
     "Regressor",
     "Unit",
+    "World",
     "architecture",
     "tune",
 ]
@@ -41,6 +43,7 @@ _MODULES = {
     "Plant": "plants.plant",
     "Regressor": "estimators.regressor",
     "Unit": "priors.units.base",
+    "World": "control.worlds.protocol",
     "architecture": "priors.architecture",
     "tune": "networks.tuning",
 }

@@ -88,7 +88,7 @@ def test_an_interruption_keeps_the_episodes_since_the_last_checkpoint(proxygp, c
 
 
 def test_a_long_run_gets_a_value_resumes_exactly_and_plays_its_policy(proxygp, monkeypatch):
-    monkeypatch.setattr(recipe, "_LONG_RUN", 20)
+    monkeypatch.setattr(recipe, "LONG_RUN", 20)
     settings = "env.max_steps=20", "env.action_repeat=2", *VALUED
     proxygp.resume(run := proxygp("train", *settings, "max_timesteps=50"), "max_timesteps=70")
     unbroken = proxygp("train", *settings, "max_timesteps=70", into="unbroken")
@@ -113,7 +113,7 @@ def test_a_long_run_gets_a_value_resumes_exactly_and_plays_its_policy(proxygp, m
 )
 def test_a_key_of_the_posterior_that_is_named_keeps_its_meaning(proxygp, override, world):
     run = proxygp("train", "max_timesteps=1", override, *QUIET)
-    assert json.loads((run / "run.json").read_text())["origin"]["config"]["world"] == world
+    assert json.loads((run / "run.json").read_text())["origin"]["config"]["world"]["name"] == world
 
 
 def test_evaluation_cannot_disturb_an_episode_on_the_same_simulator(proxygp, custom):

@@ -12,7 +12,7 @@ from proxygp.control.data.experience import Transitions
 from proxygp.control.data.spread import Spread
 from proxygp.control.worlds.calibration import OnlineCalibration
 from proxygp.control.worlds.endings import Endings, running_rewards
-from proxygp.control.worlds.rewards import price_of_information
+from proxygp.control.worlds.outcomes import price_of_information
 
 ENV = SimpleNamespace(observation_space=Box(-99, 99, (3,)), action_space=Box(-1, 1, (2,)))
 START, NEAR = torch.tensor([7.0, -0.5, -1.0]).double(), torch.zeros(3, dtype=torch.bool)

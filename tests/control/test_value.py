@@ -61,7 +61,7 @@ def test_discrete_actions_are_learned_and_keep_their_type():
 
 
 def test_an_agent_without_a_policy_learns_one_when_asked_and_stays_as_it_was(monkeypatch):
-    monkeypatch.setattr(knowledge, "_LEAST_EFFORT", 200)
+    monkeypatch.setattr(knowledge, "_EFFORT_ROWS", 200)
     agent = Agent(Line(), cost, dynamics=lambda s, a: s + 0.3 * a, discount=0.8, horizon=3)
     with pytest.raises(InputError, match="learned nothing"):
         agent.policy()
@@ -69,7 +69,7 @@ def test_an_agent_without_a_policy_learns_one_when_asked_and_stays_as_it_was(mon
     assert left > 0.3 > -0.3 > right and agent.knowledge.value is None
 
 
-@pytest.mark.parametrize("settings", [{}, {"compiled": False}, {"width": 8}], ids=str)
+@pytest.mark.parametrize("settings", [{}, {"compiled": False}, {"posterior": "gp"}], ids=str)
 def test_a_saved_agent_goes_on_as_it_would_have(tmp_path, settings):
     agent = Agent(Line(), **QUICK | settings).train(Line(), 30, progress=False)
     agent.save(tmp_path / "agent.pt")
@@ -78,7 +78,7 @@ def test_a_saved_agent_goes_on_as_it_would_have(tmp_path, settings):
         own.train(Line(), 15, progress=False)
     for twin in twins:
         torch.testing.assert_close(twin.experience.all(), agent.experience.all(), rtol=0, atol=0)
-    assert isinstance(agent.dynamics, NetworkDynamics) == ("width" not in settings)
+    assert isinstance(agent.dynamics, NetworkDynamics) == ("posterior" not in settings)
 
 
 def test_an_interrupted_update_changes_nothing(monkeypatch):
@@ -103,13 +103,13 @@ def test_an_interrupted_update_changes_nothing(monkeypatch):
         ({}, 2001, True),
         ({"horizon": 30, "prior": "default"}, 5000, True),
         ({"value": False}, 5000, False),
-        ({"posterior": "anchored"}, 5000, False),
-        ({"planner": "mppi"}, 5000, False),
+        ({"width": 64, "members": 4, "kernel": "relu"}, 5000, True),
+        ({"planner": "mppi"}, 5000, True),
         ({"reward": cost, "dynamics": torch.add}, 5000, False),
         ({"value": True, "planner": "mppi"}, 0, True),
     ],
 )
-def test_auto_turns_the_value_on_for_long_runs_that_it_is_free_to_shape(settings, budget, expected):
+def test_auto_turns_the_value_on_for_long_runs(settings, budget, expected):
     agent = Agent(Line(), **settings)
     agent.expect(budget)
     assert agent.recipe.has_value(0) == expected
@@ -118,7 +118,7 @@ def test_auto_turns_the_value_on_for_long_runs_that_it_is_free_to_shape(settings
 
 
 def test_a_run_that_turns_out_long_hands_over_to_the_value(monkeypatch, play):
-    monkeypatch.setattr(recipe, "_LONG_RUN", 35)
+    monkeypatch.setattr(recipe, "LONG_RUN", 35)
     agent, stages = Agent(Line(), random_steps=20, learn_every=20, horizon=2, tune_rows=30), []
     for _ in range(5):
         play(agent, Line(), 10)

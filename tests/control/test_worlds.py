@@ -47,7 +47,7 @@ def taught(seen, **settings):
 
 WORLDS = {
     "known": {"reward": paid, "termination": ended, "dynamics": moved},
-    "posterior": {"width": 16, "members": 3},
+    "posterior": {"world": "posterior", "width": 16, "members": 3},
     "networks": {"world": "networks"},
     "plain networks": {"world": "networks", "compiled": False},
 }
@@ -101,13 +101,15 @@ def test_a_plans_value_is_discounted_weighted_by_survival_and_ends_on_the_value(
 
 def test_the_twin_finds_each_outputs_inputs_and_the_default_prior_does_not_look():
     def scales(**settings):
-        motion = taught(rows(40), world="networks", random_steps=0, **settings).dynamics._motion
-        return motion.shape.split(motion.scales)[0][:3, :-1, 0]
+        dynamics = taught(rows(40), world="networks", random_steps=0, **settings).dynamics
+        motion = dynamics._motion.stacks["motion"]
+        first = motion.shape.split(motion.scales)[0][:3, :-1, 0]
+        return first / first.square().mean(1, keepdim=True).sqrt()
 
     # The angle's sine takes its place, and its cosine comes before the action.
     tuned = scales(angles=[1])
     assert tuned.argmax(1).tolist() == [1, 4, 4] and (tuned.sort(1).values[:, -2] < 0.7).all()
-    assert (scales(prior="default") == 1).all()
+    np.testing.assert_allclose(scales(prior="default"), 1)
 
 
 def test_an_output_that_was_constant_is_predicted_on_its_scale_once_it_moves():

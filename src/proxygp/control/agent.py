@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from proxygp import checks
 from proxygp.control import saving
 from proxygp.control.actor import Actor
 from proxygp.control.background import Background
@@ -30,7 +31,7 @@ from proxygp.control.loop.agreement import warn_of_tempting_endings
 from proxygp.control.loop.trainer import train
 from proxygp.control.objective.objective import Objective
 from proxygp.control.planners import Planner
-from proxygp.control.recipe import Recipe
+from proxygp.control.recipe import LONG_RUN, Recipe
 from proxygp.control.safety.watch import Event, counts
 from proxygp.control.tally import Tally
 from proxygp.control.task.task import Given, Task
@@ -103,7 +104,7 @@ class Agent:
         self.recipe = Recipe.of(task, settings, planner, model, seed)
         seen = [*map(transitions_of, plant.logs)] if plant else []
         logged = sum(part.size for part in seen)
-        seen += [read_transitions(data, task)] if data else []
+        seen += [read_transitions(data, task)] if data is not None else []
         self._begin(Knowledge.none(self.recipe), 0, seen, [])
         if plant and isinstance(latent := self.dynamics, LatentDynamics):
             start = replace(self.knowledge, dynamics=latent.starting_from(plant.latent, logged))
@@ -183,8 +184,34 @@ class Agent:
             self._learn(wait=False)
 
     @standard_defaults()
-    def learn(self) -> None:
-        """Bring the model up to date now, unless the random start is still going on."""
+    def learn(self, updates: int | None = None) -> Self:
+        """Bring the world up to date now, and give the value and the policy that many `updates`.
+
+        Those need no new step, so the policy keeps to where the world is sure.
+        """
+        if updates is None:
+            self.update()
+            if self.knowledge.rows < self.experience.size and not self.knowledge.rows:
+                self.task.warn_once(
+                    f"learn() has learned nothing: {self.experience.size} steps do not end the "
+                    "random start. Lower random_steps or random_episodes, or give updates=."
+                )
+            return self
+        checks.whole_number("updates", updates)
+        if not self.experience.size:
+            raise InputError("There is nothing to learn from. Give the agent data=, or train it.")
+        if self.recipe.settings.value is False or not self.recipe.knows_targets:
+            raise InputError("updates= trains a policy. Drop value=false, and give any target.")
+        self._collect(wait=True)
+        self.expect(LONG_RUN + 1)  # however few the rows, it is to have a value
+        self._adopt(self.knowledge.learned(self.experience.all(), self.recipe, updates))
+        if self._background is not None:
+            self._background.forget()
+        return self
+
+    @standard_defaults()
+    def update(self) -> None:
+        """What is due as an episode ends: nothing, while the random start goes on."""
         self._learn(wait=True)
 
     def train(
@@ -275,17 +302,27 @@ class Agent:
         module: Any = None,
         env: gymnasium.Env[Any, Any] | None = None,
         device: str = "auto",
+        **settings: Any,
     ) -> Self:
         """From `save`'s file or a run's directory. Pass your own functions, planner or module.
 
-        `env` is needed only for a run of format 1 on an environment of your own.
+        So too your own `world` or `bonus`. `settings` change any keyword that leaves the stored
+        networks' shapes alone. With another `reward`, it keeps the world, and learns the value
+        and the policy anew. `env` is needed only for a run of format 1 on your own environment.
         """
         given = {"reward": reward, "termination": termination, "dynamics": dynamics}
         state = saving.stored_state(path, env)
-        agent = cls(
-            **saving.arguments(state, given | {"fallback": fallback}, planner, device, module)
-        )
-        agent.restore(state)
+        given["fallback"] = fallback
+        agent = cls(**saving.arguments(state, given, planner, device, module, settings))
+        agent.restore(state | {"value": None} if settings.get("value") is False else state)
+        if reward is not None and saving.pays_otherwise(
+            state, agent.recipe, agent.experience.all()
+        ):
+            agent.recipe = replace(
+                agent.recipe, settings=replace(agent.recipe.settings, shaped_reward=True)
+            )
+            if agent.knowledge.value is not None:
+                agent._adopt(agent.knowledge.relearned(agent.experience.all(), agent.recipe))
         agent.objective()  # builds its world now, and not within the first step
         return agent
 
@@ -293,7 +330,11 @@ class Agent:
         """As tensors and plain data. The plan in progress is not part of it."""
         experience = [[part.clone() for part in self.experience.all()]]
         progress = {"episode": self.episode, "experience": experience, "events": list(self.events)}
-        return saving.recipe_state(self.recipe) | progress | self.knowledge.state()
+        return (
+            saving.recipe_state(self.recipe, self.experience.all())
+            | progress
+            | self.knowledge.state()
+        )
 
     def restore(self, state: dict[str, Any]) -> None:
         """Know what the agent that gave `state` knew. The settings stay this agent's."""
@@ -316,6 +357,7 @@ class Agent:
     def expect(self, decisions: int) -> None:
         """Tell `value=auto` how many decisions there will be in all."""
         self.recipe = replace(self.recipe, budget=max(self.recipe.budget, decisions))
+        self.recipe.announce()
 
     def read(self, observation: Any, target: Any = None) -> Tensor:
         """The flat state. The task's functions are tried on the first one, and the first target."""
@@ -397,7 +439,7 @@ class Agent:
     def _policy(self, targets: Any) -> Value:
         for target in () if targets is None else targets:
             self.recipe = self.recipe.with_target(self.task.target(target))
-        self.learn()
+        self.update()
         if not self.dynamics.rows:
             raise InputError("The agent has learned nothing yet, so it has no policy. Train it.")
         if not self.recipe.knows_targets:

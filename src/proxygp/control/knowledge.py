@@ -1,7 +1,8 @@
 """What an agent knows at one moment. Learning makes another, so any of them can be kept."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,7 +12,14 @@ from proxygp.control.data.experience import Transitions
 from proxygp.control.learner.module import PolicyModule
 from proxygp.control.learner.value import Value
 from proxygp.control.objective.objective import Objective
-from proxygp.control.objective.terms import Information, Term, TerminalValue, reward
+from proxygp.control.objective.terms import (
+    Bonus,
+    Information,
+    Straying,
+    Term,
+    TerminalValue,
+    reward,
+)
 from proxygp.control.recipe import Recipe
 from proxygp.control.safety.limits import Limits, Trespass
 from proxygp.control.worlds.base import Dynamics, Learner, World
@@ -21,8 +29,9 @@ from proxygp.control.worlds.minibatch import NetworkDynamics
 from proxygp.control.worlds.steered import Steered
 from proxygp.runtime import plain_autograd, serial_torch, stream
 
-_CAUTION = 0.5
-_LEAST_EFFORT = 3000  # for a policy that is learned all at once, in rows
+_EFFORT_ROWS = 3000  # a policy that is learned all at once gets the updates of so many
+_MANY_ROWS = 1500  # that come at once, as a log does
+_CATCH_UP_ROWS = 100  # that an apprentice learns in one update
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,8 @@ class Knowledge:
     value: Value | None = None
     rows: int = 0  # that it has learned from
     limits: Limits | None = None
+    seen: Transitions | None = None
+    apprentice: "Knowledge | None" = None  # of a run that has turned out long, until it catches up
 
     @classmethod
     def none(cls, recipe: Recipe) -> Self:
@@ -57,14 +68,40 @@ class Knowledge:
             return None
         if (value := self.value) is None:
             return self._steps_objective(world, self.recipe.settings.explore)
-        terms = reward, TerminalValue(value, value.discount)
-        return Objective(world, terms, False, value.discount, _CAUTION)
+        settings = self.recipe.settings
+        own = self._steps_objective(world, settings.explore * (settings.bonus is not None))
+        terms: list[Term] = [*own.terms, TerminalValue(value, value.discount)]
+        return Objective(world, terms, own.curious, value.discount, settings.learner.caution)
 
-    def learned(self, seen: Transitions, recipe: Recipe) -> Self:
-        """The networks and the value take over here, or history, once the run calls for them."""
+    @cached_property
+    def exploiting(self) -> Objective | None:
+        """The same for an agent that is not exploring."""
+        if (objective := self.objective) is None:
+            return None
+        terms = [term for term in objective.terms if not isinstance(term, Information | Bonus)]
+        recipe, world = self.recipe, self.dynamics.world
+        guessed = recipe.task.reward is None and self.value is None and not recipe.history
+        if guessed and recipe.settings.world.wariness and world and self.seen:
+            terms.append(Straying(world, recipe.usable(self.seen), recipe.settings.world.wariness))
+        return replace(objective, terms=terms, curious=False)
+
+    def learned(self, seen: Transitions, recipe: Recipe, updates: int = 0) -> "Knowledge":
+        """The networks and the value take over here, or history, once the run calls for them.
+
+        With `updates`, the value gets that many, and expects no new steps to correct it.
+        """
         dynamics, value, rows = self.dynamics, self.value, seen.size
-        ready = not dynamics.rows or rows >= recipe.random_steps(rows)
-        if ready and recipe.has_networks(rows) and not isinstance(dynamics, NetworkDynamics):
+        ready = bool(updates) or not dynamics.rows or rows >= recipe.random_steps(rows)
+        valued = ready and recipe.knows_targets and (bool(updates) or recipe.has_value(rows))
+        networks = ready and recipe.has_networks(rows) and not isinstance(dynamics, NetworkDynamics)
+        apprentice = None
+        if dynamics.rows > _CATCH_UP_ROWS and not updates and (networks or (valued and not value)):
+            apprentice = self.apprentice or type(self)(recipe, recipe.dynamics(networks))
+            apprentice = apprentice._caught_up(self, seen, recipe)
+            if apprentice.rows == rows:
+                return apprentice
+            networks = valued = False
+        if networks:
             dynamics = recipe.dynamics(networks=True)
         with plain_autograd(), torch.no_grad(), self.threads():
             if (usable := recipe.usable(seen)).size > dynamics.rows:
@@ -72,26 +109,29 @@ class Knowledge:
             if recipe.may_turn_to_history and (
                 gain := gain_from_history(dynamics.world, seen, self.rows)
             ):
-                recipe = recipe.with_history(gain)
+                recipe, apprentice = recipe.with_history(gain), None
                 dynamics = recipe.dynamics(networks=False).learned(seen)
+                valued = valued and (bool(updates) or recipe.has_value(rows))
             new = self._assembled(recipe, dynamics, None, seen)
             if dynamics.basis != self.dynamics.basis:  # the state means something else now
                 value = None
-            if (
-                new.world is not None
-                and recipe.knows_targets
-                and (value or (ready and recipe.has_value(rows)))
-            ):
-                value = new._value_learned(value, seen, recipe.settings.explore, 0)
-        return type(self)(recipe, dynamics, value, rows, new.limits)
+            if new.world is not None and recipe.knows_targets and (value or valued):
+                if rows - self.rows > _MANY_ROWS and not (updates or value):
+                    updates = _effort(recipe, rows - self.rows)
+                value = new._value_learned(value, seen, updates)
+        return replace(new, value=value, apprentice=apprentice)
+
+    def relearned(self, seen: Transitions, recipe: Recipe) -> "Knowledge":
+        """With the same world, and a value and a policy that are learned anew."""
+        return replace(self, value=None).learned(seen, recipe, _effort(recipe, seen.size))
 
     def with_policy(self, seen: Transitions, recipe: Recipe) -> Value:
         """The value that holds the policy. Without one, it is learned now on the present world."""
         if self.value is not None:
             return self.value
-        present = type(self)(recipe, self.dynamics, None, self.rows, self.limits)
+        present = replace(self, recipe=recipe)
         with plain_autograd(), torch.no_grad(), self.threads():
-            return present._value_learned(None, seen, 0, _LEAST_EFFORT)
+            return present._value_learned(None, seen, _effort(recipe, _EFFORT_ROWS), wary=False)
 
     def module(self, value: Value) -> PolicyModule:
         world = self.dynamics.world
@@ -106,7 +146,8 @@ class Knowledge:
         states = {name: learner.state() for name, learner in self.learners.items()}
         kinds = {"networks": NetworkDynamics, "history": LatentDynamics}
         own = {name: isinstance(self.dynamics, kind) for name, kind in kinds.items()}
-        return own | {"rows": self.rows, "value": None} | states
+        apprentice = self.apprentice and self.apprentice.state()
+        return own | {"rows": self.rows, "value": None, "apprentice": apprentice} | states
 
     @classmethod
     def restored(cls, recipe: Recipe, state: dict[str, Any], seen: Transitions) -> Self:
@@ -118,7 +159,10 @@ class Knowledge:
             value = recipe.value(state["value"]["size"])
             value.restore(state["value"], seen)
         rows = dynamics.rows if state["rows"] is None else state["rows"]
-        return cls._assembled(recipe, dynamics, value, seen.take(slice(rows)))
+        apprentice = state["apprentice"] and cls.restored(recipe, state["apprentice"], seen)
+        return replace(
+            cls._assembled(recipe, dynamics, value, seen.take(slice(rows))), apprentice=apprentice
+        )
 
     @classmethod
     def _assembled(
@@ -128,22 +172,50 @@ class Knowledge:
         with torch.no_grad(), serial_torch():
             if recipe.settings.limits and (world := dynamics.world):
                 limits = Limits.of(recipe.settings, world.errors(recipe.usable(seen)))
-        return cls(recipe, dynamics, value, seen.size, limits)
+        return cls(recipe, dynamics, value, seen.size, limits, seen)
+
+    def _caught_up(self, master: Self, seen: Transitions, recipe: Recipe) -> Self:
+        """A little further through the rows, in their order, while the `master` goes on acting."""
+        rows = self.rows + max(_CATCH_UP_ROWS, 2 * (seen.size - master.rows))
+        own, dynamics = seen.take(slice(rows)), master.dynamics
+        with plain_autograd(), torch.no_grad(), self.threads():
+            if recipe.has_networks(seen.size) and not isinstance(dynamics, NetworkDynamics):
+                dynamics = self.dynamics
+                if (usable := recipe.usable(own)).size > dynamics.rows:
+                    dynamics = dynamics.learned(usable)
+            new = self._assembled(recipe, dynamics, None, own)
+            if not (recipe.knows_targets and recipe.has_value(seen.size)):
+                return new
+            value = self.value if dynamics.basis == self.dynamics.basis else None
+            return replace(new, value=new._value_learned(value, own, 0))
 
     def _value_learned(
-        self, value: Value | None, seen: Transitions, explore: float, effort: int
+        self, value: Value | None, seen: Transitions, updates: int, wary: bool = True
     ) -> Value:
-        world, seen, terms = self.world, self.recipe.usable(seen), []
+        """`updates` that no real step will follow are `wary`: sober, and shy of doubt."""
+        world, seen, settings = self.world, self.recipe.usable(seen), self.recipe.settings
         assert world is not None
         generator = stream(self.recipe.model.seed, "situations", seen.size)
-        steps = world.situations(seen, generator)
-        if self.limits is not None:
-            terms = [Trespass(self.limits, float(reward(world.as_planned(steps)).std()) or 1.0)]
+        steps, terms = world.situations(seen, generator), list[Term]()
         value = value or self.recipe.value(steps.states.shape[1])
-        objective = self._steps_objective(world, explore, *terms)
-        return value.learned(lambda: world.situations(seen, generator), objective, effort)
+        if self.limits is not None or updates:
+            deviation = float(reward(world.as_planned(steps)).std().nan_to_num()) or 1.0
+            terms += [Trespass(self.limits, deviation)] if self.limits else []
+            if updates and wary:
+                terms.append(Information(-settings.learner.doubt_cost * deviation))
+        objective = self._steps_objective(world, 0 if updates else settings.explore, *terms)
+        value = value.tempered(steps, objective, sober=bool(updates) and wary)
+        return value.learned(lambda: world.situations(seen, generator), objective, updates)
 
-    @staticmethod
-    def _steps_objective(world: World, explore: float, *others: Term) -> Objective:
-        price = explore * world.information_price
-        return Objective(world, [reward, Information(price), *others], price > 0)
+    def _steps_objective(self, world: World, explore: float, *others: Term) -> Objective:
+        terms: list[Term] = [reward, *others]
+        if explore and (bonus := self.recipe.settings.bonus):
+            terms.append(Bonus(bonus, explore, world.task.observations.size))
+        elif price := explore * world.information_price:
+            terms.append(Information(price))
+        return Objective(world, terms, len(terms) > 1 + len(others))
+
+
+def _effort(recipe: Recipe, rows: int) -> int:
+    """The updates for a value that meets `rows` rows all at once."""
+    return math.ceil(min(rows, _EFFORT_ROWS) * recipe.settings.learner.updates_per_row)

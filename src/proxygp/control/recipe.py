@@ -1,7 +1,7 @@
 """An agent's parts and schedule, as its keywords and the length of its run decide them."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -18,27 +18,27 @@ from proxygp.control.planners.guided import Auto
 from proxygp.control.safety.watch import COUNTED
 from proxygp.control.settings import AUTO, MODEL_DEFAULTS, AgentSettings
 from proxygp.control.task.actions import Choices
+from proxygp.control.task.functions import Function, imported, try_function
 from proxygp.control.task.task import Task
 from proxygp.control.worlds.base import Dynamics
+from proxygp.control.worlds.choice import is_unshaped, needs_posterior, world_for
 from proxygp.control.worlds.known import KnownWorld
 from proxygp.control.worlds.latent import LatentDynamics
 from proxygp.control.worlds.minibatch import NetworkDynamics
+from proxygp.control.worlds.own import Lent, OwnDynamics, parted
 from proxygp.control.worlds.posterior import PosteriorDynamics
 from proxygp.errors import InputError, SettingError
 from proxygp.memory import require_memory
 from proxygp.plants.identification import LEAST_ROWS, check_size
 from proxygp.runtime import resolve_device
-from proxygp.settings import DECLARED, Settings, checked
+from proxygp.settings import CONFIG_KEYS, DECLARED, Settings, checked
 
 _OWN_KEYS = {own.name for own in fields(AgentSettings)}
 _OF_UPDATES = ("max_steps", "tolerance", "calibrate", "retune")
-# The settings of a model that the networks of long runs follow too.
-_OF_NETWORKS = {"seed", "random_state", "device", "compiled", "prior", "ard", "retune", "tune_rows"}
-_OF_NETWORKS |= {"hyperpriors", "hyperprior_slack", "noise_slack", "noise_floor", "output_bias"}
 
-_LONG_RUN = 2000  # decisions
+LONG_RUN = 2000  # decisions
 _MANY_INPUTS = 20  # entries of the state and the action, which long plans cannot search
-_RANDOM_STEPS, _LEARN_EVERY = {False: 10, True: 300}, {False: 5, True: 50}  # True: for networks
+_RANDOM_STEPS, _LEARN_EVERY = {False: 10, True: 300}, {False: 5, True: 50}  # True: in a long run
 _PLANT_STEPS, _MOST_TARGETS = 100, 256
 
 
@@ -51,6 +51,7 @@ class Recipe:
     budget: int = 0  # the decisions that the agent has been told to expect in all
     targets: Tensor | None = None  # the latest distinct ones, [count, size]
     history: bool = False  # whether the state is read from it by now
+    lent: Lent | None = None  # a user's world
 
     @classmethod
     def of(
@@ -67,10 +68,11 @@ class Recipe:
                 f"An agent has no setting {min(unknown)}; help(proxygp.Agent) lists them."
             )
         if planner is None or isinstance(planner, str):
-            planner = {"name": planner or Auto.name}
+            planner = {"name": planner or AUTO}
         by_keys = isinstance(planner, Mapping)
         rest = {**planner, **given} if by_keys else dict(given)
         own = {key: rest.pop(key) for key in _OWN_KEYS & rest.keys()}
+        own["world"], lent = parted(own.get("world", AUTO))
         of_model = {key: rest.pop(key) for key in DECLARED.keys() & given.keys()}
         if rest and not by_keys:
             raise InputError(f"Give {min(rest)} to the planner that you made, not to the agent.")
@@ -79,17 +81,15 @@ class Recipe:
             checked(replace(_model(model), seed=seed, **of_model)),
             AgentSettings(**own),
         )
-        if needs := needs_posterior(model, of_model) or ["planner.propagation"] * (
-            settings.propagation == "mean"
-        ):
-            if settings.world == "networks":
-                raise SettingError(needs[0], " applies only to world=posterior. Drop one of them.")
-            if settings.history is True:
-                raise SettingError(needs[0], " does not apply to a model that reads history.")
-            settings = replace(settings, world="posterior")
+        inputs = (
+            task.observations.size + len(task.angles) * settings.angle_features + task.actions.size
+        )
+        world = world_for(settings, model, of_model, inputs)
+        settings = replace(settings, world=world, bonus=_bonus(settings.bonus, task))
         if settings.limits and isinstance(planner, Auto):  # short plans would see one too late
-            planner = Auto(**{"horizon": planner.alone.horizon} | planner.keys)
-        recipe = cls(task, settings, planner, model, history=settings.history is True)
+            planner = Auto(planner.name, **{"horizon": planner.alone.horizon} | planner.keys)
+        recipe = cls(task, settings, planner, model, history=settings.history is True, lent=lent)
+        recipe.announce()
         recipe._check_plant_keys()
         recipe._require_memory()
         return recipe
@@ -110,7 +110,8 @@ class Recipe:
     @property
     def may_turn_to_history(self) -> bool:
         """`auto` leaves alone an agent whose model the user chose, or whose angles may wrap."""
-        own = self.task.dynamics is None and self.settings.world == AUTO and not self.task.angles
+        own = self.task.dynamics is None and is_unshaped(self.settings.world, self.model)
+        own = own and not self.task.angles
         return own and self.settings.history == AUTO and not self.history
 
     def with_history(self, gain: float | None) -> Self:
@@ -164,21 +165,32 @@ class Recipe:
         return [name for name, used in zip(COUNTED.values(), uses, strict=True) if used]
 
     def has_value(self, rows: int) -> bool:
-        """`auto` leaves alone an agent whose model or planner the user chose."""
         settings, task = self.settings, self.task
         if settings.value != AUTO:
             return bool(settings.value)
-        if self.history or settings.limits:
-            return False
-        if task.dynamics or settings.world == "posterior" or not isinstance(self.planner, Auto):
+        if self.history or settings.limits or task.dynamics:
             return False
         wide = task.observations.size + task.actions.size > _MANY_INPUTS
-        return wide or max(rows, self.budget) > _LONG_RUN
+        return wide or max(rows, self.budget) > LONG_RUN
 
     def has_networks(self, rows: int) -> bool:
-        world = self.settings.world
+        world = self.settings.world.name
         wanted = self.has_value(rows) if world == AUTO else world == "networks"
         return wanted and self.task.dynamics is None and not self.history
+
+    def is_paced_as_long(self, rows: int) -> bool:
+        return self.has_networks(rows) or (self.settings.value == AUTO and self.has_value(rows))
+
+    def announce(self) -> None:
+        """Say so if a long run cannot have the networks."""
+        if self.settings.world.name == "posterior" and self.is_paced_as_long(0):
+            inputs = self.task.observations.size + len(self.task.angles) + self.task.actions.size
+            needs = needs_posterior(self.settings, self.model, (), inputs)
+            cause = CONFIG_KEYS.get(needs[0], needs[0]) if needs else "a setting"
+            self.task.warn_once(
+                f"This long run's world is the posterior, as {cause} asks. It learns a value and "
+                "a policy too, and its updates slow down as the rows grow."
+            )
 
     def random_steps(self, rows: int) -> int:
         given = self.settings.random_steps
@@ -187,12 +199,12 @@ class Recipe:
         if self.history and self.settings.history == AUTO:
             return 0  # it has come this far on another model
         least = _PLANT_STEPS * (self.history or self.task.fallback is not None)
-        return max(least, _RANDOM_STEPS[self.has_networks(rows)])
+        return max(least, _RANDOM_STEPS[self.is_paced_as_long(rows)])
 
     def learn_every(self, rows: int) -> int | None:
         given = self.settings.learn_every
         return (
-            _LEARN_EVERY[self.history or self.has_networks(rows)]
+            _LEARN_EVERY[self.history or self.is_paced_as_long(rows)]
             if isinstance(given, str)
             else given
         )
@@ -207,6 +219,8 @@ class Recipe:
             return KnownWorld(self.task, resolve_device(self.model.device, cpu_is_faster=True))
         if self.history:
             return LatentDynamics(self.model, self.task, self.settings)
+        if self.lent is not None:
+            return OwnDynamics(self.lent, self.model, self.task, self.settings)
         if networks:
             return NetworkDynamics(self.model, self.task, self.settings)
         return PosteriorDynamics(self.model, self.task, self.settings)
@@ -219,7 +233,7 @@ class Recipe:
         task, settings = self.task, self.settings
         size, actions = task.observations.size, task.actions
         if self.history:
-            if task.dynamics is not None or settings.world != AUTO:
+            if task.dynamics is not None or settings.world.name != AUTO:
                 raise SettingError("history", " has a model of its own. Drop dynamics and world.")
             check_size(actions.size, size)
         if max(settings.limits or [0]) >= size:
@@ -244,12 +258,15 @@ class Recipe:
             )
 
 
-def needs_posterior(model: Settings, named: Iterable[str]) -> list[str]:
-    """The settings that were named or changed, and that the networks could not follow."""
-    usual = vars(Settings(**MODEL_DEFAULTS))
-    changed = {key for key in DECLARED if getattr(model, key) != usual[key]}
-    others = sorted((changed | set(named)) - _OF_NETWORKS)
-    return others + ["prior"] * (model.prior == "cross_validated")
+def _bonus(given: Any, task: Task) -> Function | None:
+    if given is None:
+        return None
+    bonus = given if callable(given) else imported("bonus", given)
+    batch = [n for n in (2, 3, 4, 5) if n not in (task.observations.size, task.actions.columns)][:2]
+    state = torch.zeros(*batch, task.observations.size)
+    action = task.actions.rest.float().expand(*batch, -1)
+    try_function("bonus", bonus, (state, action, state, torch.zeros(batch)), batch)
+    return bonus
 
 
 def _model(given: Settings | None) -> Settings:

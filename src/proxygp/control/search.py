@@ -15,8 +15,6 @@ from proxygp.control.task.actions import Actions
 from proxygp.control.worlds.base import World
 from proxygp.errors import InputError
 
-_DITHER = 0.15  # in the planners' box
-
 
 class Search:
     """It holds the plan in progress."""
@@ -30,7 +28,8 @@ class Search:
         self, knowledge: Knowledge, world: World, state: Tensor, explore: bool
     ) -> tuple[Tensor, bool]:
         """The next action, and whether any plan kept within the limits."""
-        objective, value, limits = knowledge.objective, knowledge.value, knowledge.limits
+        objective = knowledge.objective if explore else knowledge.exploiting
+        value, limits, settings = knowledge.value, knowledge.limits, knowledge.recipe.settings
         assert objective is not None
         guard = Guard(limits, world.paths) if limits else None
         objective = replace(objective, world=world, guard=guard)
@@ -38,7 +37,7 @@ class Search:
         if value is None:
             action = self._open_loop(planner, state, objective, explore)
         else:
-            dither = _DITHER * min(1, knowledge.recipe.settings.explore) * explore
+            dither = settings.learner.dither * min(1, settings.explore) * explore
             action = self._guided(planner, state, objective, value, dither)
         return action, guard is None or guard.found_safe
 
@@ -64,7 +63,7 @@ class Search:
                 return value.actions(states if t else states[:1], offsets[t])
 
             shape = len(offsets), offsets.shape[1]
-            return objective.values(world.closed_loop(state, controller, shape, False))
+            return objective.values(world.closed_loop(state, controller, shape, objective.curious))
 
         offset = self._searched(planner, returns)
         if dither:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from proxygp import checks
+from proxygp.control.learner.settings import LearnerSettings
+from proxygp.control.worlds.settings import WorldSettings
 from proxygp.errors import SettingError
 
 LEARNED, AUTO = "learned", "auto"
@@ -45,7 +47,9 @@ class LearningSettings:
     random_steps: int | str = AUTO
     learn_every: int | str | None = AUTO
     value: bool | str = AUTO
-    world: str = AUTO
+    world: Any = AUTO  # a name, a mapping of `WorldSettings`, or a user's world
+    learner: Any = None  # a mapping of `LearnerSettings`
+    bonus: Any = None
     discount: float | None = None
     explore: float = 1.0
     calibrate_online: bool = True
@@ -60,10 +64,12 @@ class LearningSettings:
 
 @dataclass(kw_only=True)
 class AgentSettings(LearningSettings):
-    """The commands keep these further keys under `planner`."""
+    """The commands keep these further keys elsewhere."""
 
     paths: int = 3
     propagation: str = "sampled"
+    shaped_reward: bool = False
+    progress: bool = True
 
     def __post_init__(self) -> None:
         checks.whole_number("random_episodes", self.random_episodes, 0)
@@ -72,7 +78,11 @@ class AgentSettings(LearningSettings):
         if self.learn_every not in (AUTO, None):
             checks.whole_number("learn_every", self.learn_every)
         checks.one_of("value", self.value, (AUTO, True, False))
-        checks.one_of("world", self.world, (AUTO, "posterior", "networks"))
+        self.world = WorldSettings.of(
+            {"name": self.world} if isinstance(self.world, str) else self.world
+        )
+        self.learner = LearnerSettings.of(self.learner)
+        checks.flag("shaped_reward", self.shaped_reward)
         if self.discount is not None:
             checks.positive("discount", self.discount, below=1)
         checks.number("explore", self.explore)

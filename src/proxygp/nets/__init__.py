@@ -1,1 +1,1 @@
-"""Small networks that learn by minibatch, for the world, the value and the policy."""
+"""Small networks that learn by minibatch, side by side: for worlds, values and policies."""

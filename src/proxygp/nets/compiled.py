@@ -4,29 +4,36 @@ import ctypes
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from proxygp.native.compiler import load_library
 from proxygp.native.function import fields
-from proxygp.nets.stack import Shape, Stack
+from proxygp.nets.stack import UNITS, Shape, Stack
 from proxygp.runtime import native_threads, resolve_device, stream
 from proxygp.settings import Settings
 
 _POINTER, _INT, _FLOAT = ctypes.c_void_p, ctypes.c_int, ctypes.c_float
+_SOURCE = Path(__file__).with_name("stack.cpp")
+_ARGUMENTS: dict[str, list[Any]] = {
+    "forward": [*[_POINTER] * 2, *[_INT] * 2],
+    "backward": [*[_POINTER] * 3, *[_INT] * 3],
+    "descend": [*[_POINTER] * 4, ctypes.c_long, *[_FLOAT] * 5],
+}
 
 
 class _Stack(ctypes.Structure):
     _fields_ = (
         *fields("weights gradients kept", _POINTER),
-        *fields("count inputs width depth outputs normalised threads"),
+        *fields("count inputs width depth outputs unit threads"),
     )
 
 
 def stack_maker(model: Settings, purpose: str) -> Callable[[Shape], Stack]:
     """Makes freshly drawn stacks, on the fastest path that the settings allow."""
-    fast = model.compiled and _library() is not None
+    fast = model.compiled and load_library(_SOURCE, _trial) is not None
     device = resolve_device(model.device, cpu_is_faster=fast)
     kind = CompiledStack if fast and device.type == "cpu" else Stack
     return partial(kind, generator=stream(model.seed, purpose), device=device)
@@ -40,7 +47,7 @@ class CompiledStack(Stack):
 
     def forward(self, x: Tensor) -> Tensor:
         shape = self.shape
-        size = shape.networks * shape.depth * x.shape[1] * (2 * shape.width + 16)
+        size = shape.networks * shape.depth * x.shape[1] * (2 * shape.padded + 16)
         if len(self._kept) < size:
             self._kept = x.new_empty(size)
         self._x = x.contiguous()
@@ -68,20 +75,34 @@ class CompiledStack(Stack):
         arrays = self._kept.data_ptr(), self._x.data_ptr(), slopes.data_ptr(), by_inputs
         self._call("backward", *arrays, groups, rows, last)
 
-    def _descend(self, rate: float, decay: float, fast: float, slow: float) -> None:
-        arrays = self._means.data_ptr(), self._squares.data_ptr(), self.scales.data_ptr()
-        self._call("descend", None, *arrays, len(self.weights), rate, decay, fast, slow)
+    def _descend(self, rate: float, decay: float, pull: float, fast: float, slow: float) -> None:
+        arrays = (own.data_ptr() for own in (self.means, self.squares, self.scales, self.anchors))
+        self._call("descend", None, *arrays, len(self.weights), rate, decay, pull, fast, slow)
 
     def _call(self, name: str, kept: int | None, *arguments: float | None) -> None:
         arrays = self.weights.data_ptr(), self._gradients.data_ptr(), kept
-        getattr(_library(), name)(_Stack(*arrays, *self.shape, native_threads()), *arguments)
+        stack = _Stack(*arrays, *_sizes(self.shape), native_threads())
+        _function(load_library(_SOURCE, _trial), name)(stack, *arguments)
 
 
 @cache
-def _library() -> ctypes.CDLL | None:
-    if library := load_library(Path(__file__).with_name("stack.cpp")):
-        stack = ctypes.POINTER(_Stack)
-        library.forward.argtypes = [stack, *[_POINTER] * 2, *[_INT] * 2]
-        library.backward.argtypes = [stack, *[_POINTER] * 3, *[_INT] * 3]
-        library.descend.argtypes = [stack, *[_POINTER] * 3, ctypes.c_long, *[_FLOAT] * 4]
-    return library
+def _sizes(shape: Shape) -> tuple[int, ...]:
+    return *shape._replace(width=shape.padded)[:-1], list(UNITS).index(shape.unit)
+
+
+@cache
+def _function(library: ctypes.CDLL, name: str) -> Callable[..., None]:
+    function = library[name]
+    function.argtypes = [ctypes.POINTER(_Stack), *_ARGUMENTS[name]]
+    return function
+
+
+def _trial() -> list[Tensor]:
+    make, results = stack_maker(Settings(device="cpu"), "trial"), []
+    x = torch.randn(1, 9, 3, generator=stream(0, "trial"))
+    for unit in UNITS:
+        stack = make(Shape(2, 3, 16, 2, 2, unit))
+        stack.backward(y := stack.forward(x))
+        stack.descend(0.01, pull=1)
+        results += [y, stack.means]
+    return results

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -12,22 +13,38 @@ from proxygp.model.scaling import Scaler
 
 FAST, SLOW = 0.1, 0.01  # a new gradient's shares of Adam's two moments
 _MOST_GAIN = 2.0
+_ARRAYS = ("weights", "scales", "anchors", "means", "squares")
+
+# In the order of stack.cpp.
+UNITS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gate": lambda z: z * (0.5 + 0.5 * z * (1 + z * z).rsqrt()),
+    "normalised": lambda z: functional.rms_norm(z, z.shape[-1:], eps=1e-5).relu(),
+    "erf": torch.erf,
+    "relu": torch.relu,
+    "leaky_relu": lambda z: functional.leaky_relu(z, 0.2),
+    "tanh": torch.tanh,
+    "silu": functional.silu,
+}
 
 
 class Shape(NamedTuple):
-    """Hidden units are ReLUs of RMS-normalised inputs, or else z (1 + z / √(1 + z²)) / 2."""
-
     networks: int
     inputs: int
-    width: int  # a multiple of 16
+    width: int
     depth: int
     outputs: int
-    normalised: bool
+    unit: str
+
+    @property
+    def padded(self) -> int:
+        """Layers fill whole vectors. The weights of the spare units are zero, and stay so."""
+        return self.width + -self.width % 16
 
     def layers(self) -> list[tuple[int, int, int]]:
         """Hidden layers end with their biases. The last layer is transposed, and its are apart."""
-        sizes = [(self.inputs + 1, self.width)] + [(self.width + 1, self.width)] * (self.depth - 1)
-        sizes += [(self.outputs, self.width), (1, self.outputs)]
+        width = self.padded
+        sizes = [(self.inputs + 1, width)] + [(width + 1, width)] * (self.depth - 1)
+        sizes += [(self.outputs, width), (1, self.outputs)]
         return [(self.networks, *size) for size in sizes]
 
     def split(self, flat: Tensor) -> list[Tensor]:
@@ -35,15 +52,30 @@ class Shape(NamedTuple):
         parts = flat.split([math.prod(shape) for shape in shapes])
         return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
 
+    def deviations(self, first: Tensor | None = None, last: Tensor | float = 1.0) -> Tensor:
+        """Of a prior, for each weight. Later layers keep the size of their inputs.
+
+        `first` has those of the first layer, `[networks, inputs + 1]`, which otherwise does so
+        too. `last` has the outputs' gains, `[networks, outputs]`.
+        """
+        flat = torch.full([sum(map(math.prod, self.layers()))], self.width**-0.5)
+        *hidden, output, bias = self.split(flat)
+        hidden[0][:, :-1], hidden[0][:, -1] = self.inputs**-0.5, 0.5
+        if first is not None:
+            hidden[0][:] = first[..., None]
+        output *= torch.as_tensor(last)[..., None]
+        bias[:] = 1
+        for layer in hidden[1:]:
+            layer[:, self.width : -1] = 0
+        for layer in (*hidden, output):
+            layer[..., self.width :] = 0
+        return flat
+
     def evaluate(self, weights: Tensor, x: Tensor) -> Tensor:
         *hidden, last, bias = self.split(weights)
         x = x.repeat_interleave(self.networks // len(x), 0)
         for layer in hidden:
-            z = torch.baddbmm(layer[:, -1:], x, layer[:, :-1])
-            if self.normalised:
-                x = functional.rms_norm(z, [self.width], eps=1e-5).relu()
-            else:
-                x = z * (0.5 + 0.5 * z * (1 + z * z).rsqrt())
+            x = UNITS[self.unit](torch.baddbmm(layer[:, -1:], x, layer[:, :-1]))
         return torch.baddbmm(bias, x, last.mT)
 
 
@@ -52,20 +84,20 @@ class Stack:
 
     Each group serves an equal run of the networks, and outputs are `[networks, rows, outputs]`.
     A loss is known only by its slopes, which spares small networks autograd's overhead.
+
+    Each weight has a prior: a normal of deviation `scales` about `anchors`. Until `anchor` is
+    called, that is the standard normal.
     """
 
     def __init__(self, shape: Shape, generator: torch.Generator, device: torch.device) -> None:
         self.shape, self.steps = shape, 0
-        weights = torch.randn(sum(map(math.prod, shape.layers())), generator=generator)
-        *hidden, last, bias = shape.split(weights)
-        for layer in hidden:
-            layer /= math.sqrt(layer.shape[1] - 1)
-        hidden[0][:, -1] *= math.sqrt(shape.inputs) / 2
-        last *= 0.1 / math.sqrt(shape.width)
-        bias.zero_()
-        self.weights = weights.to(device)
-        self.scales = torch.ones_like(self.weights)  # each weight's prior deviation, relatively
-        self._means, self._squares, self._gradients = (0 * self.scales for _ in range(3))
+        deviations = shape.deviations(last=0.1)
+        weights = deviations * torch.randn(len(deviations), generator=generator)
+        shape.split(weights)[-1].zero_()
+        self.weights, self.scales = weights.to(device), deviations.sign().to(device)
+        self.anchors, self.means, self.squares, self._gradients = (
+            torch.zeros_like(self.weights) for _ in range(4)
+        )
 
     @property
     def layers(self) -> list[Tensor]:
@@ -91,10 +123,47 @@ class Stack:
         y, _, x = self._pass
         return torch.autograd.grad(y, x, slopes)[0][0, :, -last:]
 
-    def descend(self, rate: float, decay: float) -> None:
-        """One step of AdamW, taken in units of `scales`."""
+    def descend(self, rate: float, decay: float = 0, pull: float = 0) -> None:
+        """One step of Adam, in units of `scales`.
+
+        The loss gains `pull` times the prior's negative log density. `decay` moves the weights
+        towards their anchors apart from the loss, as in AdamW.
+        """
         self.steps += 1
-        self._descend(rate, decay, max(FAST, 1 / self.steps), max(SLOW, 1 / self.steps))
+        self._descend(rate, decay, pull, max(FAST, 1 / self.steps), max(SLOW, 1 / self.steps))
+
+    def anchor(self, deviations: Tensor, generator: torch.Generator) -> None:
+        """Draw each network's anchor from the prior. It starts there, but for its last layer."""
+        self.scales = deviations.to(self.weights)
+        self.anchors = self.scales * torch.randn(len(deviations), generator=generator).to(
+            self.scales
+        )
+        self.shape.split(self.anchors)[-1].zero_()
+        self.weights = self.anchors.clone()
+        self.layers[-2].mul_(0.1)
+
+    def change_prior(self, deviations: Tensor) -> None:
+        """An anchor stays the same number of deviations from zero."""
+        deviations = deviations.to(self.weights)
+        self.anchors = self.anchors * deviations / self.scales.clamp_min(1e-30)
+        self.scales = deviations
+
+    def read_only(self, shown: Tensor) -> None:
+        """Of the first inputs, those that are not `shown` get no weight, now or later."""
+        reads, self.scales = shown.to(self.weights)[:, None], self.scales.clone()
+        self.layers[0][:, : len(shown)] *= reads
+        self.shape.split(self.scales)[0][:, : len(shown), : self.shape.width] = reads
+
+    def take_from(self, old: "Stack", networks: Tensor, inputs: Tensor) -> None:
+        """Keep what `old` has learned. Each index is a place in `old`, or −1 for a new one."""
+        kept, inputs = networks >= 0, functional.pad(inputs, (0, 1), value=old.shape.inputs)
+        self.steps = old.steps
+        for name in ("weights", "means", "squares"):
+            mine, theirs = (own.shape.split(getattr(own, name)) for own in (self, old))
+            theirs[0] = theirs[0][:, inputs] * (inputs >= 0)[:, None].to(self.weights)
+            for layer, source in zip(mine, theirs, strict=True):
+                layer[kept] = source[networks[kept]]
+        self.squares = self.squares.where(self.squares > 0, self.squares.mean())
 
     def rescale_inputs(self, old: Scaler, new: Scaler) -> None:
         """Keep the function, when the first inputs change their scaling.
@@ -114,27 +183,26 @@ class Stack:
         bias[:, 0] = bias[:, 0] * gain + shift.to(last)
 
     def copy(self) -> Self:
+        """Training changes only the arrays that are cloned."""
         twin = copy.copy(self)
-        twin.restore(self._state())
+        for name in ("weights", "means", "squares"):
+            setattr(twin, name, getattr(self, name).clone())
         return twin
 
     def state(self) -> dict[str, Any]:
-        return {k: v.cpu() if isinstance(v, Tensor) else v for k, v in self._state().items()}
+        return {name: getattr(self, name).cpu() for name in _ARRAYS} | {"steps": self.steps}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]
-        self.weights, self.scales, self._means, self._squares = (
-            state[key].view(len(self.weights)).to(self.weights, copy=True)
-            for key in ("weights", "scales", "means", "squares")
-        )
+        for name in _ARRAYS:
+            setattr(self, name, state[name].view(len(self.weights)).to(self.weights, copy=True))
 
-    def _state(self) -> dict[str, Any]:
-        moments = {"means": self._means, "squares": self._squares, "steps": self.steps}
-        return {"weights": self.weights, "scales": self.scales, **moments}
-
-    def _descend(self, rate: float, decay: float, fast: float, slow: float) -> None:
+    def _descend(self, rate: float, decay: float, pull: float, fast: float, slow: float) -> None:
+        stray = self.weights - self.anchors
         slopes = self._gradients + 1e-15  # idle moments would turn denormal, which is slow
-        self._means.lerp_(slopes, fast)
-        self._squares.lerp_(slopes.square_(), slow)
-        self.weights.mul_(1 - rate * decay)
-        self.weights.addcdiv_(self._means * self.scales, self._squares.sqrt() + 1e-8, value=-rate)
+        if pull:
+            slopes.addcdiv_(stray, self.scales.square() + 1e-12, value=pull)
+        self.means.lerp_(slopes, fast)
+        self.squares.lerp_(slopes.square_(), slow)
+        step = (self.squares + 1e-16).rsqrt_().mul_(self.means).mul_(self.scales)
+        self.weights.sub_(step.add_(stray, alpha=decay), alpha=rate)

@@ -22,12 +22,17 @@ def agent_from_3(file: dict[str, Any]) -> dict[str, Any]:
 def checkpoint_from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
     trainer = checkpoint["trainer"]
     for each in filter(None, (trainer, trainer["before_cut"])):
-        agent_from_3(each)
+        agent_from_3(each).update(stopped=False, updates=0, wrappers={})
+        each["records"] = [own | {"finished": True, "success": None} for own in each["records"]]
+    if trainer["before_cut"]:
+        trainer["records"][-1]["finished"] = False
     return record_from_3(checkpoint)
 
 
 def record_from_3(record: dict[str, Any]) -> dict[str, Any]:
     if "planner" in (config := record["origin"]["config"]):
+        config |= {"updates": None, "trust": False}
+        record["origin"]["choices"]["world"] = config["world"]
         for part in (old_agents, old_safety):
             part.config_from_3(config)
     return record

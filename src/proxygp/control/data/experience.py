@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from proxygp.rows import numbered
 
-_LATEST_ROWS = 500
+_LATEST_ROWS, _OPENING_ROWS = 500, 20
+_COMPARED = 16  # entries, which are enough to tell two states apart
 
 
 class Transitions(NamedTuple):
@@ -37,11 +39,30 @@ class Transitions(NamedTuple):
         labels = numbered(torch.cat([self.states, onward]))
         return ~torch.isin(labels[: self.size], labels[self.size :])
 
-    def sample(self, shape: tuple[int, ...], latest: float, generator: torch.Generator) -> Tensor:
-        """Random row numbers. Along the last axis, the share `latest` are among the newest."""
+    def openings(self) -> Tensor:
+        """Rows that begin a run of steps: the row before did not reach their state."""
+        breaks = self.states[1:, :_COMPARED] != self.next_states[:-1, :_COMPARED]
+        return functional.pad(breaks.any(1), (1, 0), value=True).nonzero()[:, 0]
+
+    def sample(
+        self,
+        shape: tuple[int, ...],
+        generator: torch.Generator,
+        latest: float = 0,
+        openings: Tensor | None = None,
+        early: float = 0,
+    ) -> Tensor:
+        """Random row numbers. Along the last axis, the share `latest` are among the newest, and
+        the share `early` come soon after one of the `openings`, which are rare in a long run."""
         ages = torch.randint(self.size, shape, generator=generator)
         ages[..., : round(latest * shape[-1])] %= _LATEST_ROWS
-        return self.size - 1 - ages
+        rows = self.size - 1 - ages
+        if openings is not None and (count := round(early * shape[-1])):
+            places = torch.rand(2, *shape[:-1], count, generator=generator)
+            # The later openings count for more, as they show the present policy's first steps.
+            first = openings[(places[0].sqrt() * len(openings)).long().clamp_max(len(openings) - 1)]
+            rows[..., -count:] = (first + _OPENING_ROWS * places[1]).long().clamp_max(self.size - 1)
+        return rows
 
 
 class Experience:

@@ -12,28 +12,25 @@ from proxygp.control.worlds.coordinates import model_inputs
 class Features:
     """Standardised by the states seen so far. An angle is its sine and its cosine."""
 
-    def __init__(self, angles: Tensor, spread: Spread) -> None:
-        """`angles` are indices, on the networks' device."""
-        self.angles, self.spread, self.scaler = angles, spread, spread.scaler()
-        self._mean, self._scale = (part.to(angles.device) for part in self.scaler)
+    def __init__(self, angles: Tensor, spread: Spread, device: torch.device) -> None:
+        self._indices, self.angles = angles, angles.to(device)
+        self.spread, self.scaler = spread, spread.scaler()
+        self._mean, self._scale = (part.to(device) for part in self.scaler)
         self.size = len(self._mean)
 
     @classmethod
     def of(cls, size: int, angles: list[int], device: torch.device) -> Self:
-        return cls(torch.tensor(angles).long().to(device), Spread.empty(size + len(angles)))
+        return cls(torch.tensor(angles).long(), Spread.empty(size + len(angles)), device)
 
     def __call__(self, states: Tensor) -> Tensor:
-        return (self._encoded(states) - self._mean).div_(self._scale).float()
+        return (encoded(states, self.angles) - self._mean).div_(self._scale).float()
 
     def including(self, *states: Tensor) -> Self:
-        encoded = self._encoded(torch.cat(states).to(self.angles.device))
-        return type(self)(self.angles, self.spread.including(encoded.cpu()))
+        new = encoded(torch.cat(states), self._indices)
+        return type(self)(self._indices, self.spread.including(new), self.angles.device)
 
     def restored(self, spread: list[Any]) -> Self:
-        return type(self)(self.angles, Spread(*spread))
-
-    def _encoded(self, states: Tensor) -> Tensor:
-        return encoded(states, self.angles)
+        return type(self)(self._indices, Spread(*spread), self.angles.device)
 
 
 def encoded(states: Tensor, angles: Tensor) -> Tensor:

@@ -7,11 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from proxygp.control.learner.settings import LearnerSettings
 from proxygp.control.task.actions import Actions, Choices
 from proxygp.nets.stack import Stack
-
-_ENTROPY = -1.0  # for each entry of a continuous action
-_SHARE_OF_MOST_ENTROPY = 0.3  # for a discrete one
 
 
 class Advice(NamedTuple):
@@ -24,15 +22,16 @@ class Advice(NamedTuple):
 class Head(ABC):
     """Actions are points in the planners' box, `[rows, size]`."""
 
-    outputs: int
-    entropy: float  # that training holds the policy at
-
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, outputs: int, entropy: float) -> None:
+        """Training holds the policy at that `entropy`."""
+        self.size, self.outputs, self.entropy = size, outputs, entropy
 
     @staticmethod
-    def of(actions: Actions) -> "Head":
-        return (Softmax if isinstance(actions, Choices) else SquashedGaussian)(actions.size)
+    def of(actions: Actions, keys: LearnerSettings) -> "Head":
+        size = actions.size
+        if isinstance(actions, Choices):
+            return Softmax(size, size, keys.choice_entropy * math.log(size))
+        return SquashedGaussian(size, 2 * size, keys.entropy)
 
     @abstractmethod
     def centre(self, y: Tensor) -> Tensor:
@@ -50,11 +49,6 @@ class Head(ABC):
 
 
 class SquashedGaussian(Head):
-    entropy = _ENTROPY
-
-    def __init__(self, size: int) -> None:
-        self.size, self.outputs = size, 2 * size
-
     def centre(self, y: Tensor) -> Tensor:
         return y[..., : self.size].tanh()
 
@@ -83,10 +77,6 @@ class SquashedGaussian(Head):
 
 class Softmax(Head):
     """Every choice is put to the critics, so values and slopes are exact."""
-
-    def __init__(self, size: int) -> None:
-        self.size = self.outputs = size
-        self.entropy = _SHARE_OF_MOST_ENTROPY * math.log(size)
 
     def centre(self, y: Tensor) -> Tensor:
         return y.softmax(-1) / 2  # near enough to each other for an offset to change the choice

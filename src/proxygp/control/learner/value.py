@@ -1,8 +1,10 @@
 """A value and a policy, learned from imagined steps and some real ones."""
 
 import copy
+import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -11,45 +13,52 @@ from torch import Tensor
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.features import Features
 from proxygp.control.learner.heads import Head
-from proxygp.control.learner.imagination import ROLLOUT, imagined
+from proxygp.control.learner.imagination import imagined, starts
+from proxygp.control.learner.temper import Temper
 from proxygp.control.objective.objective import Objective
 from proxygp.control.settings import AgentSettings
 from proxygp.control.task.task import Task
-from proxygp.control.worlds.base import Metrics, Steps, rounds
+from proxygp.control.worlds.base import Metrics, Steps
+from proxygp.control.worlds.schedule import rounds, watched
 from proxygp.nets.compiled import stack_maker
-from proxygp.nets.stack import Shape
+from proxygp.nets.stack import Shape, Stack
 from proxygp.runtime import stream
 from proxygp.settings import Settings
 
-_WIDTH, _DEPTH, _CRITICS = 128, 2, 2
-_UPDATES_PER_ROW, _BATCH, _POLICY_EVERY = 4, 256, 2
-_IMAGINED_PER_UPDATE, _REAL_PER_UPDATE = 96, 11
-_RATE, _DECAY, _TARGET_RATE, _TEMPERATURE_RATE = 1e-3, 0.03, 0.05, 0.01
-_SETTLING_ROWS = 3000  # the rates fall slowly from here on: quick at first, and steady later
-_DISCOUNT = 0.99  # for each step of the simulator
-_OPTIMISM = 0.4  # 0 takes the lower critic, which stalls; 0.5 their mean, which can run away
+_TEMPERATURE_RATE = 0.01
 _LARGEST_ERROR = 10  # Huber's, in the critics' units
+_JUDGED_ROWS = 2000
 
 
 class Value:
     """Soft actor-critic, but for its targets: they lie between the critics, with no entropy.
 
     Imagined steps are drawn afresh for each round, so they always follow the present policy.
+    `policy`, which acts, is a running mean of the one that learns.
     """
 
     def __init__(self, model: Settings, task: Task, settings: AgentSettings, size: int) -> None:
         """`size` is that of the world's state."""
-        self.task, self.head, self._seed = task, Head.of(task.actions), model.seed
-        self.discount = settings.discount or _DISCOUNT**task.repeat
-        self.rows, self._unit = 0, 0.0  # the critics' unit of reward
+        self.task, self._settings, self._seed, keys = task, settings, model.seed, settings.learner
+        self.head, self.temper, self._keys = Head.of(task.actions, keys), Temper(), keys
+        self.rows, self._ends = 0, False
         self.metrics: Metrics = {}
         angles, make = task.angles if settings.angle_features else [], stack_maker(model, "value")
-        self._size, size = size, size + len(angles)
-        self.policy = make(Shape(1, size, _WIDTH, _DEPTH, self.head.outputs, True))
-        self._critics = make(Shape(_CRITICS, size + task.actions.size, _WIDTH, _DEPTH, 1, True))
-        self._targets, self._device = self._critics.copy(), self.policy.weights.device
+        self._size, size, hidden = size, size + len(angles), (keys.width, keys.depth)
+        self._actor = make(Shape(1, size, *hidden, self.head.outputs, "normalised"))
+        self._critics = make(
+            Shape(keys.critics, size + task.actions.size, *hidden, 1, "normalised")
+        )
+        self.policy, self._targets = self._actor.copy(), self._critics.copy()
+        self._device = self.policy.weights.device
         self.features = Features.of(self._size, angles, self._device)
-        self._temperature = torch.tensor(0.005, device=self._device)
+        self._temperature = torch.tensor(0.005).to(self._device)
+        self._unit = torch.tensor(0.0).double().to(self._device)  # the critics' unit of reward
+
+    @property
+    def discount(self) -> float:
+        given = self._settings.discount
+        return given or self.temper.discount(self.task.repeat, self._ends, self._keys)
 
     def __call__(self, states: Tensor) -> Tensor:
         """Of `[rows, state]`, under the policy's best action."""
@@ -62,53 +71,87 @@ class Value:
         centre = self.head.centre(self.policy(self.features(states)[None])[0])
         return self.task.actions.rows(centre + offsets)
 
+    def tempered(self, seen: Transitions, objective: Objective, sober: bool) -> Self:
+        """Judged by the rows of `seen` that it has not learned from: did they pay as promised?"""
+        new, world, keys = copy.copy(self), objective.world, self._keys
+        real = world.as_planned(seen.take(slice(max(self.rows, seen.size - _JUDGED_ROWS), None)))
+        latest = world.as_planned(seen.take(slice(-_JUDGED_ROWS, None)))
+        assert real.rewards is not None and real.ending is not None and latest.rewards is not None
+        new._ends = self._ends or bool(real.ending.any() or seen.terminated.any())
+        if self.rows and len(real.states):
+            later = self.discount * (1 - real.ending) * self(real.next_states)
+            # Along an episode these errors add up to what the value promised less what came.
+            shortfall = (self(real.states) - real.rewards - later).mean()
+            size = latest.rewards.std() + (latest.rewards.mean() * self._ends).abs()
+            new.temper = self.temper.after(float(shortfall / size), len(real.states), keys)
+        if keys.boldness is not None or sober:
+            new.temper = new.temper._replace(boldness=keys.boldness or 0.0)
+        return new
+
     def learned(
-        self, situations: Callable[[], Transitions], objective: Objective, effort: int = 0
+        self, situations: Callable[[], Transitions], objective: Objective, updates: int = 0
     ) -> Self:
-        """It trains as for `effort` new rows, if that is more than there are.
+        """With the updates that its new rows earn or, if given, `updates` that come to rest.
 
         Rollouts then last over many rounds, since no real steps will show where the policy leads.
         """
-        new, started, seen = copy.copy(self), time.perf_counter(), situations()
-        new.metrics = {}
-        new.policy, new._critics, new._targets = (stack.copy() for stack in self._stacks())
+        new, started, seen, keys = copy.copy(self), time.perf_counter(), situations(), self._keys
+        new.policy, new._actor, new._critics, new._targets = (s.copy() for s in self._stacks())
         fresh = seen.take(slice(self.rows, None))
         new.rows, new.features = seen.size, self.features.including(fresh.states, fresh.next_states)
-        for stack in new._stacks() if self.rows else ():
-            stack.rescale_inputs(self.features.scaler, new.features.scaler)
-        generator = stream(self._seed, "value batches", seen.size)
-        steps = None
-        counts = rounds(max(fresh.size, effort), _UPDATES_PER_ROW)
-        for done, updates in enumerate(counts):
-            pace = (1 + new.rows / _SETTLING_ROWS) ** -0.33
-            if effort:  # the last weights are the result, so they must come to rest
-                pace *= 1 - done / len(counts)
-            table, steps = new._steps(
-                situations(), objective, updates, generator, steps if effort else None
+        for stack in new._stacks():
+            if self.rows:
+                stack.rescale_inputs(self.features.scaler, new.features.scaler)
+            if objective.world.shown is not None:
+                stack.read_only(objective.world.shown)
+        generator, steps = stream(self._seed, "value batches", seen.size + self._actor.steps), None
+        rows = updates / keys.updates_per_row or fresh.size
+        counts = rounds(rows, keys.updates_per_row, self._size, math.inf)
+        drawn = self.temper.between(keys.sober_noise, keys.bold_noise)
+        objective = replace(objective, world=objective.world.drawing(drawn))
+        window = self.temper.between(keys.averaging_rows, 0) * keys.updates_per_row
+        for done, count in enumerate(
+            watched(counts, "Learning the policy", self._settings.progress)
+        ):
+            # A run's rates fall slowly: quick at first, and steady later.
+            pace = (
+                1 - done / len(counts) if updates else (1 + new.rows / keys.settling_rows) ** -0.33
             )
-            new._train(table, updates, pace, generator)
-        new.metrics["time/value_seconds"] = time.perf_counter() - started
+            table, steps = new._steps(
+                situations(), objective, count, generator, steps if updates else None
+            )
+            new.metrics = new._train(table, count, pace, generator)
+            share = 1 if updates or not window else -math.expm1(-count / window)
+            new.policy.weights.lerp_(new._actor.weights, share)
+        measured = {
+            "value/boldness": self.temper.boldness,
+            "value/shortfall": self.temper.shortfall,
+        }
+        new.metrics = new.metrics | measured | {"time/value_seconds": time.perf_counter() - started}
         return new
 
     def state(self) -> dict[str, Any]:
         return {
             "rows": self.rows,
             "size": self._size,
-            "unit": self._unit,
+            "unit": float(self._unit),
             "temperature": self._temperature.cpu(),
+            "temper": list(self.temper),
+            "ends": self._ends,
             "features": list(self.features.spread),
             "stacks": [stack.state() for stack in self._stacks()],
         }
 
     def restore(self, state: dict[str, Any], seen: Transitions) -> None:
-        self.rows, self._unit = state["rows"], state["unit"]
+        self.rows, self._unit = state["rows"], self._unit.new_tensor(state["unit"])
+        self.temper, self._ends = Temper(*state["temper"]), state["ends"]
         self._temperature = state["temperature"].to(self._device)
         self.features = self.features.restored(state["features"])
         for stack, stored in zip(self._stacks(), state["stacks"], strict=True):
             stack.restore(stored)
 
-    def _stacks(self) -> tuple[Any, ...]:
-        return self.policy, self._critics, self._targets
+    def _stacks(self) -> tuple[Stack, ...]:
+        return self.policy, self._actor, self._critics, self._targets
 
     def _normal(self, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
         return torch.randn(*shape, self.head.size, generator=generator).to(self._device)
@@ -125,7 +168,7 @@ class Value:
 
         The imagined steps follow.
         """
-        world, actions = objective.world, self.task.actions
+        world, actions, keys = objective.world, self.task.actions, self._keys
 
         def table(steps: Steps) -> Tensor:
             gains = objective.gains(steps)[:, None].float()
@@ -134,59 +177,67 @@ class Value:
             return torch.cat([before, actions.points(steps.actions), after, gains, 1 - ending], 1)
 
         def policy(states: Tensor) -> Tensor:
-            y = self.policy(self.features(states)[None])[0]
+            y = self._actor(self.features(states)[None])[0]
             return self.head.drawn(y, self._normal((len(y),), generator))
 
-        real = seen.take(seen.sample((updates * _REAL_PER_UPDATE,), 0, generator))
-        count = updates * _IMAGINED_PER_UPDATE // ROLLOUT
-        steps = world.as_planned(real), imagined(world, seen, policy, count, generator, earlier)
-        rows = torch.cat([*map(table, steps)])
-        return rows[rows.sum(1).isfinite()], steps[1]
+        real = world.as_planned(seen.take(seen.sample((updates * keys.real,), generator)))
+        first = starts(
+            world, seen, max(2, updates * keys.imagined // keys.rollout), keys, generator
+        )
+        steps = imagined(world, first, policy, keys, generator, earlier)
+        rows = torch.cat([table(real), table(steps)])
+        # Another row stands in for one that is not finite, so that shapes stay fixed.
+        finite = rows.sum(1, keepdim=True).isfinite()
+        spare = rows.index_select(0, finite.flatten().int().argmax()[None]).nan_to_num(0, 0, 0)
+        return rows.where(finite, spare), steps
 
-    def _train(self, table: Tensor, updates: int, pace: float, generator: torch.Generator) -> None:
+    def _train(
+        self, table: Tensor, updates: int, pace: float, generator: torch.Generator
+    ) -> Metrics:
+        keys, actor, critics, size = self._keys, self._actor, self._critics, self.features.size
         self._follow_scale(table[:, -2])
-        rows = torch.randint(len(table), (updates, _BATCH), generator=generator).to(self._device)
-        size = self.features.size
+        rows = torch.randint(len(table), (updates, keys.batch), generator=generator).to(
+            self._device
+        )
         x, after, gains, onward = (
-            part.index_select(0, rows.flatten()).view(updates, _BATCH, -1)
+            part.index_select(0, rows.flatten()).view(updates, 1, keys.batch, -1)
             for part in table.split([size + self.head.size, size, 1, 1], 1)
         )
         gains, onward = gains / self._unit, onward * self.discount
         # No policy can earn more than the best step for ever, or less than the worst.
-        low, high = (float(bound) / (1 - self.discount) for bound in gains.aminmax())
-        low, high = min(low, 0), max(high, 0)
-        normal, policy, critics = self._normal(rows.shape, generator), self.policy, self._critics
-        for i in range(updates):
-            improves = critics.steps % _POLICY_EVERY == 0
-            y = (policy.forward if improves else policy)(after[i, None])[0]
+        low, high = (bound / (1 - self.discount) for bound in gains.aminmax())
+        low, high, rate = low.clamp_max(0), high.clamp_min(0), pace * keys.learning_rate
+        optimism = self.temper.between(keys.sober_optimism, keys.bold_optimism)
+        entropy = torch.zeros_like(self._temperature)
+        for batch in zip(x, after, gains, onward, self._normal(rows.shape, generator), strict=True):
+            now, then, gain, going_on, normal = batch
+            improves = critics.steps % keys.policy_every == 0
+            y = (actor.forward if improves else actor)(then)[0]
             temperature = self._temperature if improves else None
-            each, advice = self.head.judged(y, normal[i], after[i], self._targets, temperature)
+            each, advice = self.head.judged(y, normal, then[0], self._targets, temperature)
             if advice is not None:
-                policy.backward(advice.slopes[None])
-                policy.descend(pace * _RATE, _DECAY)
-                lack = (self.head.entropy - advice.entropy).clamp(-1, 1)
-                self._temperature = (self._temperature * (_TEMPERATURE_RATE * lack).exp()).clamp(
-                    1e-7, 1
-                )
-                entropy = advice.entropy
-            later = torch.minimum(*each).lerp_(torch.maximum(*each), _OPTIMISM).clamp_(low, high)
-            errors = critics.forward(x[i, None]) - torch.addcmul(gains[i], onward[i], later)
+                actor.backward(advice.slopes[None])
+                actor.descend(rate, keys.weight_decay)
+                lack, entropy = (self.head.entropy - advice.entropy).clamp_(-1, 1), advice.entropy
+                self._temperature = lack.mul_(_TEMPERATURE_RATE).exp_().mul_(self._temperature)
+                self._temperature.clamp_(1e-7, 1)
+            later = each.amin(0).lerp_(each.amax(0), optimism).clamp_(low, high)
+            errors = critics.forward(now) - torch.addcmul(gain, going_on, later)
             critics.backward(errors.clamp(-_LARGEST_ERROR, _LARGEST_ERROR))
-            critics.descend(pace * _RATE, _DECAY)
-            self._targets.weights.lerp_(critics.weights, pace * _TARGET_RATE)
-        self.metrics |= {
-            "value/mean": float(later.mean()) * self._unit,
-            "value/error": float(errors.square().mean().sqrt()) * self._unit,
-            "value/imagined_reward": float(table[:, -2].mean()),
-            "policy/entropy": float(entropy),
-            "policy/temperature": float(self._temperature),
+            critics.descend(rate, keys.weight_decay)
+            self._targets.weights.lerp_(critics.weights, pace * keys.target_rate)
+        return {
+            "value/mean": later.mean() * self._unit,
+            "value/error": errors.square().mean().sqrt() * self._unit,
+            "value/imagined_reward": table[:, -2].mean(),
+            "policy/entropy": entropy,
+            "policy/temperature": self._temperature,
         }
 
     def _follow_scale(self, gains: Tensor) -> None:
         """The critics count in tens of the gains' RMS, and keep their values as that changes."""
-        size = 10 * float(gains.double().square().mean().sqrt()) or self._unit or 1.0
-        unit = max(size, 0.9 * self._unit)  # one quiet round must not forget rare rewards
-        if self._unit:
-            for stack in (self._critics, self._targets):
-                stack.rescale_outputs(torch.tensor([self._unit / unit]), torch.zeros(1))
-        self._unit = unit
+        old, size = self._unit, 10 * gains.double().square().mean().sqrt()
+        size = size.where(size > 0, old.where(old > 0, 1))
+        self._unit = size.maximum(0.9 * old)  # one quiet round must not forget rare rewards
+        for stack in (self._critics, self._targets) if self._critics.steps else ():
+            stack.rescale_outputs((old / self._unit)[None], torch.zeros(1))

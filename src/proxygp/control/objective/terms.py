@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from proxygp.control.worlds.base import Steps
+from proxygp.control.data.experience import Transitions
+from proxygp.control.worlds.base import Steps, World
 
 Term = Callable[[Steps], Tensor]
+
+_PROBES = 60
 
 
 def reward(steps: Steps) -> Tensor:
@@ -26,6 +29,45 @@ class Information:
         if steps.doubt is None:
             return torch.zeros((), dtype=torch.float64)
         return steps.doubt.log1p().double() * (self.price / 2)
+
+
+@dataclass(frozen=True)
+class Bonus:
+    """A user's function in the place of `Information`. It sees the first `size` entries."""
+
+    function: Callable[..., Tensor]
+    weight: float
+    size: int
+
+    def __call__(self, steps: Steps) -> Tensor:
+        before, after = (part[..., : self.size] for part in (steps.states, steps.next_states))
+        doubt = torch.zeros_like(before[..., 0]) if steps.doubt is None else steps.doubt
+        parts = (part.float() for part in (before, steps.actions, after, doubt))
+        return self.weight * self.function(*parts).double()
+
+
+class Straying:
+    """The reward that may be lost by leaving the range of states seen.
+
+    A learned reward says nothing out there. It could fall as steeply as it varies within the
+    range, so an agent that is not exploring assumes that it does.
+    """
+
+    def __init__(self, world: World, seen: Transitions, weight: float) -> None:
+        rows = seen.take(torch.linspace(0, seen.size - 1, _PROBES).long())
+        steps, states, actions = world.seen.deviation(), rows.states, rows.actions
+        moves = torch.cat([0 * steps[None], steps.diag()]).to(world.device)
+        states, actions = states.to(world.device), actions.to(world.device)
+        paid = torch.stack([reward(world.step(states + move, actions)) for move in moves]).cpu()
+        slopes = (paid[1:] - paid[0]).abs().mean(1) / steps.where(steps > 0, 1)
+        slopes[world.task.angles] = 0
+        self._slopes, self._low, self._high = (
+            part.to(world.device) for part in (weight * slopes, world.seen.low, world.seen.high)
+        )
+
+    def __call__(self, steps: Steps) -> Tensor:
+        after = steps.next_states[..., : len(self._low)].double()
+        return -(after - after.clamp(self._low, self._high)).abs_() @ self._slopes
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from proxygp import checks
 from proxygp.control.planners.base import PLANNERS, Planner, Sampling
 from proxygp.control.planners.guided import Auto
 from proxygp.control.planners.icem import ICEM
+from proxygp.control.settings import AUTO
 from proxygp.control.task.functions import imported
 from proxygp.errors import InputError
 
@@ -16,13 +17,12 @@ from proxygp.errors import InputError
 def build_planner(keys: Mapping[str, Any]) -> Planner | Auto:
     """`name` chooses a built-in planner, unless `_target_` names a user's own."""
     options = dict(keys)
-    name, target = options.pop("name", Auto.name), options.pop("_target_", None)
-    if adapts := name == Auto.name:  # iCEM has its keys, and its defaults serve a user's planner
-        unset = {key: getattr(ICEM, key, None) for key, value in options.items() if value is None}
-        given, name, options = options, ICEM.name, options | unset
+    name, target = options.pop("name", AUTO), options.pop("_target_", None)
     if target is None:
-        checks.one_of("planner.name", name, PLANNERS)
-    make = PLANNERS[name] if target is None else imported("planner._target_", target)
+        checks.one_of("planner.name", name, [AUTO, *PLANNERS])
+    built_in, given = PLANNERS.get(name, ICEM), options  # its defaults serve a user's planner too
+    options = {k: getattr(built_in, k, None) if v is None else v for k, v in given.items()}
+    make = built_in if target is None else imported("planner._target_", target)
     parameters = inspect.signature(make).parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     # A user's planner may sit on a built-in config, and takes from it only what it asks for.
@@ -34,8 +34,8 @@ def build_planner(keys: Mapping[str, Any]) -> Planner | Auto:
                 "write planner=NAME and not planner.name=NAME."
             )
         del options[key]
-    if adapts and target is None:
-        return Auto(**given)
+    if target is None:
+        return Auto(name, **given)
     try:
         return checked_planner(make(**options))
     except TypeError as error:

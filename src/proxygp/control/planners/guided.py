@@ -1,38 +1,46 @@
 """The search of an agent that has a value and a policy, and the planner that adapts to that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from proxygp.control.planners.base import PLANNERS
 from proxygp.control.planners.icem import ICEM
 from proxygp.control.planners.refining import shifted
+from proxygp.control.settings import AUTO
+
+_GUIDED: dict[str, Any] = {
+    "horizon": 3,
+    "trajectories": 32,
+    "iterations": 2,
+    "noise_range": 1.0,
+    "noise_color": 0.0,
+}
+_GUIDED |= {"elite_fraction": 0.125, "momentum": 0.0}
 
 
 @dataclass(frozen=True)
-class Guided(ICEM):
-    """Plans are offsets from the policy's actions, and end on the value, so they can be short."""
-
-    horizon: int = 3
-    trajectories: int = 32
-    iterations: int = 2
-    noise_std: float = 0.5
-    noise_range: float = 1.0
-    noise_color: float = 0.0
-    elite_fraction: float = 0.125
-    momentum: float = 0.0
-
+class _Fading(ICEM):
     def _carried(self, mean: Tensor, elites: Tensor) -> tuple[Tensor, Tensor]:
         """An offset fades, and the policy's own plan is always tried."""
         return shifted(mean) / 2, torch.cat([0 * mean, shifted(elites)], -1)
 
 
 class Auto:
-    """iCEM, which becomes `Guided` once there is a value. The keys that were given hold in both."""
+    """A built-in planner, `alone` and `guided`. The keys that were given hold in both.
 
-    name = "auto"
+    Once there is a value, plans are offsets from the policy and end on the value, so they can be
+    short and few.
+    """
 
-    def __init__(self, **keys: Any) -> None:
-        self.keys = {key: value for key, value in keys.items() if value is not None}
-        self.alone, self.guided = ICEM(**self.keys), Guided(**self.keys)
+    def __init__(self, name: str = AUTO, **keys: Any) -> None:
+        self.name, self.keys = (
+            name,
+            {key: value for key, value in keys.items() if value is not None},
+        )
+        kind = ICEM if name == AUTO else PLANNERS[name]
+        sizes = {key.name: _GUIDED[key.name] for key in fields(kind) if key.name in _GUIDED}
+        self.alone = kind(**self.keys)
+        self.guided = (_Fading if kind is ICEM else kind)(**sizes | self.keys)

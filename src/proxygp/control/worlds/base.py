@@ -1,6 +1,6 @@
 """What a world provides, and what learns one."""
 
-import math
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
@@ -20,7 +20,6 @@ Metrics = dict[str, Tensor | float]
 
 _FAR = 1000
 _DRIFT_ROWS, _ERROR_ROWS, _ERROR_HORIZON = 20, 200, 100
-_ROUND_ROWS, _MOST_ROWS_AT_ONCE = 50, 10_000
 
 
 class Steps(NamedTuple):
@@ -50,6 +49,8 @@ class World(ABC):
     paths = 1
     information_price = 0.0  # in units of reward, for a nat
     compiled = True  # False where PyTorch does the heavy work, and should have the threads
+    drawn = 1.0  # the share of its calibrated noise that a step with `noise` draws
+    shown: Tensor | None = None  # False for the first entries that are only noise
 
     def __init__(self, task: Task, seen: Spread, device: torch.device) -> None:
         """`seen` describes the states."""
@@ -68,6 +69,16 @@ class World(ABC):
         ):
             state = self._expected(state[None], action[None])[0].where(reading.isnan(), reading)
         return self, state
+
+    def drawing(self, share: float) -> Self:
+        twin = copy.copy(self)
+        twin.drawn = share
+        return twin
+
+    def predicted(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The next states' means and calibrated deviations, `[rows, state]`, on the CPU."""
+        mean = self._expected(states, actions)
+        return mean, torch.zeros_like(mean)
 
     def drift(self, history: History) -> Tensor | None:
         """The mean error of the last steps. Added to each forecast, it stands for a steady load."""
@@ -251,10 +262,3 @@ class Dynamics(Learner, Protocol):
 
     def learned(self, seen: Transitions) -> Self:
         """`seen` begins with the rows that it has."""
-
-
-def rounds(rows: int, steps_per_row: float) -> list[int]:
-    """The steps of training that `rows` new rows earn, in rounds that bound the memory."""
-    steps = math.ceil(min(rows, _MOST_ROWS_AT_ONCE) * steps_per_row)
-    count = math.ceil(steps / (_ROUND_ROWS * steps_per_row))
-    return [(steps + i) // count for i in range(count)]

@@ -6,7 +6,6 @@ from torch import Tensor
 from proxygp.control.worlds.base import Metrics
 from proxygp.rows import Z_95, Moments
 
-_WINDOW = 50
 _LEAST_ROWS = 5
 # Of an output's deviation. Finer knowledge is not sought, or a noise-free system would never bore.
 RESOLUTION = 0.1
@@ -15,11 +14,12 @@ RESOLUTION = 0.1
 class OnlineCalibration:
     """Each output's variance is multiplied so that 95% intervals would hold 95% of new errors."""
 
-    def __init__(self, outputs: int) -> None:
+    def __init__(self, outputs: int, window: int = 50) -> None:
+        self.window = window
         self.errors = torch.empty(0, outputs).double()  # in predicted standard deviations
 
     def add(self, errors: Tensor) -> None:
-        self.errors = torch.cat([self.errors, errors.abs()])[-_WINDOW:].clone()
+        self.errors = torch.cat([self.errors, errors.abs()])[-self.window :].clone()
 
     def scored(self, y: Tensor, predicted: Moments, states: int, learn: bool) -> Metrics:
         """Scores of new rows, whose first `states` outputs are the change of state."""

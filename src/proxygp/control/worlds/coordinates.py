@@ -78,7 +78,7 @@ def lie_on(states: Tensor, circle: Circle) -> bool:
     return bool((states[:, circle].square().sum(1) - 1).abs().max() < _ROUNDING)
 
 
-def circles_named(inputs: Sequence[str], size: int) -> list[Circle]:
+def circles_named(inputs: Sequence[str], size: float) -> list[Circle]:
     """Those of a stored model or prior, which keeps the names of its inputs."""
     matches = (re.fullmatch(r"sin_angle_(\d+)_(\d+)", str(name)) for name in inputs)
     return [(int(m[1]), int(m[2])) for m in matches if m and int(m[1]) < int(m[2]) < size]

@@ -2,205 +2,151 @@
 
 import copy
 import time
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
 import torch
-from torch import Tensor
-from torch.nn import functional
 
 from proxygp.control.data.experience import Transitions
-from proxygp.control.data.features import Features
-from proxygp.control.data.spread import Spread
 from proxygp.control.settings import AgentSettings
 from proxygp.control.task.task import Task
-from proxygp.control.worlds.base import Metrics, rounds
+from proxygp.control.worlds.base import Metrics
 from proxygp.control.worlds.calibration import OnlineCalibration
-from proxygp.control.worlds.coordinates import Coordinates, state_changes
-from proxygp.control.worlds.networks import LOG_NOISE, NetworkWorld, Seen
-from proxygp.control.worlds.relevance import input_scales, tuned_twin
-from proxygp.model.scaling import Scaler
+from proxygp.control.worlds.coordinates import state_changes
+from proxygp.control.worlds.motion import Motion
+from proxygp.control.worlds.networks import NetworkWorld
+from proxygp.control.worlds.outcomes import Outcomes
+from proxygp.control.worlds.schedule import falling_rate, rounds, watched
+from proxygp.control.worlds.twin import stored_twin, tuned_twin
 from proxygp.model.tuning import Tuning
-from proxygp.nets.compiled import stack_maker
-from proxygp.nets.stack import Shape
-from proxygp.rows import Moments
 from proxygp.runtime import stream
 from proxygp.settings import Settings
 
-_STEPS_PER_ROW, _BATCH, _LATEST = 1.5, 64, 0.2
-_RATE, _DECAY, _WARM_UP = 1e-2, 0.07, 20
-_RETUNE_GROWTH = 3
-_MOST_OWN_NETWORKS = 64  # wider states share an untuned trunk
-_WIDTH, _DEPTH = 48, 2
+_SCREENED_ROWS = 3000
+_REARRANGED_ROWS = 300  # whose training entries get when they come to lead
+_HELD_OUT = 0.05  # of rows that come all at once, to calibrate on before they are learned
 
 
 class NetworkDynamics:
-    """The proxy GP of each output gives each input of that output's networks a scale.
+    """The method at scale: tune the twin on a sample, and anchor the ensemble to its prior.
 
-    It sizes the input's first weights and their steps, and so, under weight decay, their prior.
+    A batch stands for all the rows, so the prior's pull on it is the batch's share of them.
     """
 
     basis = 0
 
     def __init__(self, model: Settings, task: Task, settings: AgentSettings) -> None:
         self.task, self.settings, self._model = task, settings, model
-        self.rows = 0
         self.metrics: Metrics = {}
-        self._tuning: Tuning | None = None
-        size, make = task.observations.size, stack_maker(model, "world")
-        self._coordinates = Coordinates(size, task.angles, [], settings.angle_features)
-        inputs = size + len(self._coordinates.encoded) + task.actions.size
-        self._own = size <= _MOST_OWN_NETWORKS
-        shape = Shape(settings.paths * size, inputs, _WIDTH, _DEPTH, 2, False)
-        self._motion = make(
-            shape if self._own else Shape(settings.paths, inputs, 192, 3, 2 * size, False)
-        )
-        self._outcomes = make(Shape(1, 2 * inputs - task.actions.size + size, 64, 2, 3, False))
-        self._outcomes.layers[-1][..., 2] = -4  # few steps end an episode
-        self.device = self._motion.weights.device
-        self._features = Features.of(size, self._coordinates.encoded, self.device)
-        self._seen = Seen(*map(Spread.empty, (size, size, 1, 1)))
-        self.calibration = OnlineCalibration(size)
+        self._outcomes = Outcomes(model, task, settings)
+        self._motion = Motion(model, settings, self._outcomes.scaling)
+        self.device, size = self._outcomes.device, task.observations.size
+        self.calibration = OnlineCalibration(size, settings.world.calibration_rows)
+        self._tuned_rows, path = 0, model.prior_file
+        self._tuning = stored_twin(path, size, task.actions.size) if path else None
+
+    @property
+    def rows(self) -> int:
+        return self._outcomes.rows
 
     @cached_property
     def world(self) -> NetworkWorld | None:
-        return self._world() if self.rows else None
+        parts = self._motion, self._outcomes, self.calibration.factor()
+        return NetworkWorld(*parts, self.settings.world.margin) if self.rows else None
 
     @cached_property
     def prior_report(self) -> dict[str, Any] | None:
         return self._tuning.report() if self._tuning else None
 
     def learned(self, seen: Transitions) -> Self:
-        new = copy.copy(self)
-        vars(new).pop("world", None)
-        new._motion, new._outcomes = self._motion.copy(), self._outcomes.copy()
-        new.calibration = copy.copy(self.calibration)
-        new._learn(seen, self.world)
+        if (
+            not self.rows
+            and (held := min(self.calibration.window, round(_HELD_OUT * seen.size))) > 50
+        ):
+            return self.learned(seen.take(slice(-held))).learned(seen)
+        new, started = copy.copy(self), time.perf_counter()
+        for cached in ("world", "prior_report"):
+            vars(new).pop(cached, None)
+        new.calibration, new._outcomes = copy.copy(self.calibration), self._outcomes.rescaled(seen)
+        old = self._outcomes.scaling if self.rows else None
+        new._motion = self._motion.rescaled(old, new._outcomes.scaling)
+        new.metrics = new._scores(self.world, seen.take(slice(self.rows, None)))
+        tuning, fresh = new._tune(seen), seen.size - self.rows
+        if self.rows and new._motion.layout is not self._motion.layout:
+            fresh += _REARRANGED_ROWS
+        new.metrics |= {"tune_seconds": tuning, "fit_steps": new._fit(seen, fresh)}
+        new.metrics["fit_seconds"] = time.perf_counter() - started - tuning
         return new
 
     def state(self) -> dict[str, Any]:
-        return {
-            "rows": self.rows,
-            "tuning": self.prior_report,
-            "motion": self._motion.state(),
-            "outcomes": self._outcomes.state(),
-            "features": list(self._features.spread),
-            "seen": [list(spread) for spread in self._seen],
-            "errors": self.calibration.errors,
-        }
+        own = {"tuning": self.prior_report, "tuned_rows": self._tuned_rows}
+        errors = {"errors": self.calibration.errors}
+        return own | errors | self._outcomes.state() | self._motion.state()
 
     def restore(self, state: dict[str, Any], seen: Transitions) -> None:
-        self.rows, self.calibration.errors = state["rows"], state["errors"]
+        self._tuned_rows, self.calibration.errors = state["tuned_rows"], state["errors"]
         self._tuning = state["tuning"] and Tuning.from_report(state["tuning"])
-        self._motion.restore(state["motion"])
-        self._outcomes.restore(state["outcomes"])
-        self._features = self._features.restored(state["features"])
-        self._seen = Seen(*(Spread(*spread) for spread in state["seen"]))
+        self._outcomes.restore(state, seen)
+        self._motion.restore(state)
 
-    def _world(self) -> NetworkWorld:
-        parts = self._seen, self._features, self._motion, self._outcomes
-        return NetworkWorld(self.task, *parts, self.settings.paths)
-
-    def _learn(self, seen: Transitions, before: NetworkWorld | None) -> None:
-        started, fresh = time.perf_counter(), seen.take(slice(self.rows, None))
+    def _scores(self, before: NetworkWorld | None, fresh: Transitions) -> Metrics:
+        if before is None:
+            return {}
+        fresh = fresh.take(slice(-_SCREENED_ROWS, None))
         changes = state_changes(fresh.states, fresh.next_states, self.task.angles)
-        self.metrics = self._scores(before, fresh, changes) if before else {}
-        rewards, ended = fresh.rewards[:, None], fresh.terminated > 0
-        new = torch.cat([fresh.states, fresh.next_states]), changes, rewards[~ended], rewards[ended]
-        self._seen = Seen(*map(Spread.including, self._seen, new))
-        self._features, self.rows = self._features.including(new[0]), seen.size
-        world, generator = self._world(), stream(self._model.seed, "world batches", seen.size)
-        if before:
-            self._rescale(before, world)
-        tuning = self._tune(world, seen, generator)
-        steps = 0
-        for count in rounds(fresh.size, _STEPS_PER_ROW):
-            rows = seen.sample((count, world.paths, _BATCH), _LATEST, generator)
-            self._fit(world, seen, rows)
-            steps += count
-        self.metrics |= {"tune_seconds": tuning, "fit_steps": steps}
-        self.metrics["fit_seconds"] = time.perf_counter() - started - tuning
-
-    def _scores(self, world: NetworkWorld, fresh: Transitions, changes: Tensor) -> Metrics:
-        x = world.inputs(fresh.states.to(world.device), fresh.actions.to(world.device))
-        means, log_noise = world.heads(world.motion(x[None])).flatten(3).cpu().double()
-        noise = (2 * log_noise.clamp(*LOG_NOISE)).exp().mean(0)
-        scaled = Moments(means.mean(0), means.var(0, correction=min(1, world.paths - 1)), noise)
-        predicted = world.change_scaler.undo_moments(scaled)
-        learn = self.settings.calibrate_online
+        predicted, learn = (
+            before.moments(fresh.states, fresh.actions),
+            self.settings.calibrate_online,
+        )
         return self.calibration.scored(changes, predicted, changes.shape[1], learn)
 
-    def _rescale(self, old: NetworkWorld, new: NetworkWorld) -> None:
-        """New rows move the scaling. Left alone, that would shift every prediction at once."""
-        self._motion.rescale_inputs(old.features.scaler, new.features.scaler)
-        self._outcomes.rescale_inputs(
-            *(_joined(w.features.scaler, w.features.scaler, w.change_scaler) for w in (old, new))
-        )
-        gain, shift = _between(old.change_scaler, new.change_scaler)
-        pairs = torch.stack([gain, torch.ones_like(gain)], 1), torch.stack([shift, 0 * shift], 1)
-        networks = self._motion.shape.networks
-        self._motion.rescale_outputs(*(p.repeat(new.paths, 1).view(networks, -1) for p in pairs))
-        gain, shift = _between(_joined(*old.reward_scalers), _joined(*new.reward_scalers))
-        self._outcomes.rescale_outputs(
-            functional.pad(gain, (0, 1), value=1), functional.pad(shift, (0, 1))
-        )
-
-    def _tune(self, world: NetworkWorld, seen: Transitions, generator: torch.Generator) -> float:
+    def _tune(self, seen: Transitions) -> float:
         """Returns the seconds that it took."""
-        model, earlier, started = self._model, self._tuning, time.perf_counter()
-        due = earlier is None or (model.retune and seen.size >= _RETUNE_GROWTH * earlier.rows)
-        if not (due and self._own and model.prior == "tuned" and model.ard):
+        model, keys, motion, earlier = (
+            self._model,
+            self.settings.world,
+            self._motion,
+            self._tuned_rows,
+        )
+        if earlier and not (model.retune and seen.size >= keys.retune_growth * earlier):
             return 0.0
-        some = seen.take(torch.randperm(seen.size, generator=generator)[: model.tune_rows])
-        states, actions, after = (p.to(world.device) for p in (some[1], some[2], some[4]))
-        x, y = world.inputs(states, actions), world.changes(states, after)
-        self._tuning = tuned_twin(model, self._coordinates, x, y, seen.size)
-        vars(self).pop("prior_report", None)
-        scales = input_scales(self._tuning, self._coordinates).repeat(world.paths, 1)[..., None]
-        self._motion.shape.split(self._motion.scales)[0][:, :-1] = scales
-        if earlier is None:
-            self._motion.layers[0][:, :-1] *= scales.to(world.device)
+        started, scaling, self._tuned_rows = time.perf_counter(), self._outcomes.scaling, seen.size
+        order = torch.randperm(seen.size, generator=stream(model.seed, "twin's rows", seen.size))
+        layout = motion.layout.screened(seen.take(order[:_SCREENED_ROWS]), scaling, keys)
+        given = None if earlier else self._tuning
+        if given is not None and layout is not motion.layout:
+            leading = torch.tensor(
+                sorted(int(o.name.removeprefix("state_")) for o in given.outputs)
+            )
+            layout = layout._replace(
+                leading=leading, shown=layout.shown.index_fill(0, leading, True)
+            )
+        if layout is not motion.layout:
+            motion.rearrange(layout)
+        if given is not None:
+            self._tuning = replace(given, rows=seen.size)
+        elif model.prior == "tuned" and len(layout.leading):
+            table = motion.twin_table(*scaling.table(seen.take(order[: model.tune_rows])))
+            self._tuning = tuned_twin(replace(model, prior_file=None), *table, seen.size)
+        if self._tuning is not None:
+            motion.adopt(self._tuning)
         return time.perf_counter() - started
 
-    def _fit(self, world: NetworkWorld, seen: Transitions, rows: Tensor) -> None:
-        """`rows` is `[steps, members, batch]`. The rate falls, so that each round ends settled."""
-        _, states, actions, rewards, after, ended = (p.to(world.device) for p in seen.take(rows))
-        x, y = world.inputs(states, actions), world.changes(states, after)
-        whole = world.whole_steps(*(part[:, :2].flatten(1, 2) for part in (states, actions, after)))
-        ended, rewards = ended[:, :2].flatten(1, 2), rewards[:, :2].flatten(1, 2)
-        scaler = Scaler(*(part.to(rewards) for part in _joined(*world.reward_scalers)))
-        weights = torch.stack([1 - ended, ended, 3 * torch.ones_like(ended)], -1).float()
-        targets = torch.cat([scaler.apply(rewards[..., None]), ended[..., None]], -1).float()
-        targets *= weights > 0
-        for step in range(len(rows)):
-            rate = _RATE * min(1, 2.1 - 2 * step / len(rows), (1 + self._motion.steps) / _WARM_UP)
-            heads = self._motion.forward(x[step])
-            _to_gaussian_slopes(world.heads(heads), y[step])
-            self._motion.backward(heads)
-            self._motion.descend(rate, _DECAY)
-            outcomes = self._outcomes.forward(whole[step, None]).clone()
-            outcomes[..., 2].sigmoid_()
-            self._outcomes.backward(outcomes.sub_(targets[step]).mul_(weights[step]))
-            self._outcomes.descend(rate / 2, _DECAY)
-
-
-def _to_gaussian_slopes(heads: Tensor, y: Tensor) -> None:
-    """In place. The loss is the negative log likelihood times the deviation, held fixed.
-
-    Without that factor, rows that fit badly would be given up as noise (Seitzer et al., 2022).
-    """
-    mean, log_noise = heads
-    bounded = log_noise.clamp(*LOG_NOISE)
-    noise, beyond = bounded.exp(), log_noise - bounded
-    errors = mean.sub_(y.view(mean.shape)).div_(noise).clamp_(-4, 4)
-    # Outliers, and outputs that are never wrong, would drive an unbounded head away for ever.
-    torch.mul((1 - errors * errors).where(beyond == 0, beyond.sign()), noise / 2, out=log_noise)
-
-
-def _joined(*scalers: Scaler) -> Scaler:
-    return Scaler(*map(torch.cat, zip(*scalers, strict=True)))
-
-
-def _between(old: Scaler, new: Scaler) -> tuple[Tensor, Tensor]:
-    """The gain and the shift that take values from one scaling to the other."""
-    return old.scale / new.scale, new.apply(old.mean).clamp(-1, 1)
+    def _fit(self, seen: Transitions, fresh: int) -> int:
+        """Returns the steps that it took."""
+        keys, motion = self.settings.world, self._motion
+        generator, openings = stream(self._model.seed, "world batches", seen.size), seen.openings()
+        counts = rounds(fresh, keys.steps_per_row, self.task.observations.size)
+        rates = falling_rate(sum(counts), min(stack.steps for stack in motion.stacks.values()))
+        rate = keys.learning_rate * (1 + (seen.size - fresh) / keys.settling_rows) ** -0.5
+        pull = keys.prior_strength * keys.batch / seen.size
+        for count in watched(counts, "Learning the world", self.settings.progress):
+            shape = count, motion.members, keys.batch
+            rows = seen.sample(shape, generator, keys.latest, openings, keys.openings)
+            for x, y in zip(*self._outcomes.scaling.table(seen.take(rows)), strict=True):
+                motion.fit(x, y, rate * next(rates), pull)
+        self._outcomes.trained(
+            seen, fresh, None if motion.layout.shown.all() else motion.layout.shown
+        )
+        return sum(counts)

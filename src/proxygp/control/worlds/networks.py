@@ -1,109 +1,87 @@
-"""The world of long runs: small networks for each entry of the state, and one for outcomes."""
-
-from typing import NamedTuple
+"""The world of long runs: an anchored ensemble for the motion, and a network for the outcomes."""
 
 import torch
 from torch import Tensor
 
-from proxygp.control.data.features import Features
-from proxygp.control.data.spread import Spread
-from proxygp.control.task.task import Task
 from proxygp.control.worlds.base import Steps, World
 from proxygp.control.worlds.calibration import RESOLUTION
-from proxygp.control.worlds.coordinates import state_changes
-from proxygp.control.worlds.rewards import plausible, price_of_information
+from proxygp.control.worlds.motion import LOG_NOISE, Motion
+from proxygp.control.worlds.outcomes import Outcomes, price_of_information
 from proxygp.nets.stack import Stack
+from proxygp.rows import Moments
 
-LOG_NOISE = -5.0, 1.0  # the bounds of a predicted log deviation
-# A predicted deviation is mostly the networks' own error. Drawn in full, it shakes a body so hard
-# that the policy never learns a fine gait; a part of it keeps the policy from relying on details.
-_DRAWN_NOISE = 0.3
 _SURE = 0.05  # a smaller chance is only the networks' error
-_STILL = 1e-9  # the scale of what has never moved
-
-
-class Seen(NamedTuple):
-    """What the networks' scaling and bounds come from."""
-
-    states: Spread
-    changes: Spread
-    running: Spread  # the rewards of steps that went on
-    final: Spread  # and of those that ended an episode
+_MOST_FACTOR = 4.0  # wider noise and doubt would mislead more than they warn
 
 
 class NetworkWorld(World):
-    """`motion` maps a state and an action to the change of state and its log deviation.
-
-    `outcomes` reads a whole step, and gives its reward if it goes on, its reward if it ends, and
-    the log odds that it ends. Seeing the next state makes most rewards easy.
-    """
-
-    def __init__(
-        self, task: Task, seen: Seen, features: Features, motion: Stack, outcomes: Stack, paths: int
-    ) -> None:
-        super().__init__(task, seen.states, motion.weights.device)
-        self.paths, self.compiled = paths, type(motion) is not Stack
-        self.features, self.motion, self._judge = features, motion, outcomes
-        self.change_scaler = seen.changes.scaler(_STILL)
-        self.reward_scalers = seen.running.scaler(_STILL), seen.final.scaler(_STILL)
-        self.information_price = price_of_information(seen.running)
-        self._has_ended = seen.final.rows > 0
-        self._ends = task.learns_termination and self._has_ended
-        self._change = [part.to(self.device) for part in self.change_scaler]
-        self._reward = [
-            torch.cat(p).to(self.device) for p in zip(*self.reward_scalers, strict=True)
-        ]
-        # Beyond a margin around what was seen, networks only make things up.
-        margin = seen.states.deviation()
-        margin[task.angles] = torch.inf
-        self._low, self._high = (
-            bound.to(self.device) for bound in (seen.states.low - margin, seen.states.high + margin)
+    def __init__(self, motion: Motion, outcomes: Outcomes, factor: Tensor, margin: float) -> None:
+        """`factor` calibrates each entry's variance. States stay within `margin` deviations of
+        the range seen, since beyond it networks only make things up."""
+        scaling, seen = outcomes.scaling, outcomes.scaling.seen.states
+        super().__init__(scaling.task, seen, motion.device)
+        self._motion, self._outcomes, self._scaling, self._factor = (
+            motion,
+            outcomes,
+            scaling,
+            factor,
         )
-        flags = seen.states.two_valued().nonzero()[:, 0]
+        self.paths, self.compiled = motion.members, Stack not in map(type, motion.stacks.values())
+        self.shown = None if motion.layout.shown.all() else motion.layout.shown
+        self.information_price = price_of_information(scaling.seen.running)
+        reach, flags = margin * seen.deviation(), seen.two_valued()
+        reach[self.task.angles] = torch.inf
+        self._dtype = super().precision(seen.low.abs().maximum(seen.high.abs()))
+        self._low, self._high = (
+            end.to(self.device) for end in (seen.low - reach, seen.high + reach)
+        )
         self._flags, self._off, self._on = (
             part.to(self.device)
-            for part in (flags, seen.states.low[flags], seen.states.high[flags])
+            for part in (flags.nonzero()[:, 0], seen.low[flags], seen.high[flags])
         )
-        self._reward_range = plausible(seen.running, seen.final)
+        self._widths = (factor.clamp_max(_MOST_FACTOR).sqrt() * ~flags).float().to(self.device)
+        # The gap between two members has twice the variance of either.
+        precision = motion.of_leading(factor.clamp(1, _MOST_FACTOR).float().to(self.device))
+        self._precision = precision / (2 * RESOLUTION**2 * len(precision))
 
-    def inputs(self, states: Tensor, actions: Tensor) -> Tensor:
-        return torch.cat([self.features(states), self.task.actions.points(actions)], -1)
+    def moments(self, states: Tensor, actions: Tensor) -> Moments:
+        """Of the change of state, before calibration, on the CPU."""
+        x = self._scaling.inputs(states.to(self.device), actions.to(self.device))
+        means, log_noise = self._motion(x[None]).cpu().double()
+        noise = (2 * log_noise.clamp(*LOG_NOISE)).exp().mean(0)
+        spread = means.var(0, correction=min(1, self.paths - 1))
+        return self._scaling.change.undo_moments(Moments(means.mean(0), spread, noise))
 
-    def changes(self, states: Tensor, next_states: Tensor) -> Tensor:
-        """Scaled."""
-        changes = state_changes(states, next_states, self.task.angles)
-        return changes.sub_(self._change[0]).div_(self._change[1]).float()
+    def predicted(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        change, variance, noise = self.moments(states, actions)
+        return states.cpu() + change, ((variance + noise) * self._factor).sqrt()
 
-    def whole_steps(self, states: Tensor, actions: Tensor, next_states: Tensor) -> Tensor:
-        """The inputs of `outcomes`."""
-        parts = self.features(states), self.features(next_states), self.changes(states, next_states)
-        return torch.cat([*parts, self.task.actions.points(actions)], -1)
-
-    def heads(self, y: Tensor) -> Tensor:
-        """A view of `motion`'s outputs as `[2, members, rows, networks of each, their entries]`."""
-        return y.view(self.paths, -1, y.shape[1], y.shape[2] // 2, 2).permute(4, 0, 2, 1, 3)
+    def precision(self, state: Tensor) -> torch.dtype:
+        return self._dtype
 
     def move(
         self, states: Tensor, actions: Tensor, curious: bool, noise: torch.Generator | None
     ) -> Steps:
-        x, count = self.inputs(states, actions), len(states)
+        x, count = self._scaling.inputs(states, actions), len(states)
         if spare := -count % self.paths:
             x = torch.cat([x, x[:1].expand(spare, -1)])
-        runs = x.view(self.paths, -1, x.shape[1])
-        change, log_noise = self.heads(self.motion(runs)).flatten(1, 2).flatten(2)[:, :count]
-        doubt = None
+        runs, doubt = x.view(self.paths, -1, x.shape[1]), None
+        heads = self._motion(runs)
+        change = heads[0].flatten(0, 1)[:count]
         if curious:
-            rival = self.heads(self.motion(runs.roll(1, 0)))[0].roll(-1, 0)
-            gap = change - rival.flatten(0, 1).flatten(1)[:count]
-            doubt = gap.square().mean(1) / (2 * RESOLUTION**2)
+            rival = self._motion.leading(runs.roll(1, 0))[0].roll(-1, 0).flatten(0, 1)[:count]
+            doubt = (self._motion.of_leading(change) - rival).square_() @ self._precision
         if noise is not None:
             draws = torch.randn(change.shape, generator=noise).to(self.device)
-            draws.index_fill_(1, self._flags, 0)
-            change = change + _DRAWN_NOISE * log_noise.clamp(*LOG_NOISE).exp() * draws
-        after = torch.addcmul(self._change[0], change, self._change[1]).add_(states)
+            deviation = heads[1].flatten(0, 1)[:count].clamp(*LOG_NOISE).exp_()
+            change = torch.addcmul(change, deviation, draws.mul_(self._widths), value=self.drawn)
+        after = self._scaling.after(states, change)
         if len(self._flags):
             after[:, self._flags] = self._switched(after[:, self._flags], noise)
         return Steps(states, actions, after.clamp_(self._low, self._high), None, None, doubt)
+
+    def outcomes(self, steps: Steps) -> Steps:
+        return self._outcomes(steps)
 
     def _switched(self, means: Tensor, noise: torch.Generator | None) -> Tensor:
         """A flag is on or off. Half a leg's contact would earn rewards that were never seen."""
@@ -111,17 +89,3 @@ class NetworkWorld(World):
         if noise is not None:
             luck = torch.empty(means.shape).uniform_(_SURE, 1 - _SURE, generator=noise)
         return self._on.where(chances > luck.to(self.device), self._off)
-
-    def outcomes(self, steps: Steps) -> Steps:
-        if self.task.reward is not None and not self._ends:
-            return steps
-        x = self.whole_steps(steps.states, steps.actions, steps.next_states)
-        y = self._judge(x.view(1, -1, x.shape[-1])).view(*x.shape[:-1], 3).double()
-        running, final = torch.addcmul(self._reward[0], y[..., :2], self._reward[1]).unbind(-1)
-        if self._ends:
-            steps = steps._replace(ending=y[..., 2].sigmoid())
-        if self.task.reward is not None:
-            return steps
-        if steps.ending is not None and self._has_ended:
-            running = running.lerp(final, steps.ending)
-        return steps._replace(rewards=running.clamp(*self._reward_range))

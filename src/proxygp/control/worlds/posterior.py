@@ -1,6 +1,7 @@
 """Learns a world through the tuned prior's full posterior, which needs the fewest steps."""
 
 import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -26,7 +27,8 @@ from proxygp.control.worlds.paths import PathWorld
 from proxygp.control.worlds.rollouts import PathRollouts
 from proxygp.model.model import Model
 from proxygp.model.prior_file import inputs_in_prior_file
-from proxygp.settings import Settings
+from proxygp.rows import Moments
+from proxygp.settings import DECLARED, Settings
 
 _SETTLED_ROWS = 200
 _SETTLING_GROWTH = 1.25
@@ -41,7 +43,7 @@ class PosteriorDynamics:
     _seen: Transitions
 
     def __init__(self, model: Settings, task: Task, settings: AgentSettings) -> None:
-        self.task, self.settings = task, settings
+        self.task, self.settings, self._learns_reward = task, settings, task.reward is None
         self.metrics: Metrics = {}
         named = inputs_in_prior_file(model.prior_file) or []
         self._start(model, circles_named(named, task.observations.size))
@@ -68,7 +70,7 @@ class PosteriorDynamics:
             return None
         paths = self.settings.paths if self.settings.propagation == "sampled" else 1
         running = running_rewards(self._seen) if self.task.reward else self.model.y[:, -1]
-        return PathWorld(self.task, self._seen, running, self.rollouts, paths)
+        return PathWorld(self.task, self._seen, running, self.rollouts, paths, self._moments)
 
     @cached_property
     def rollouts(self) -> PathRollouts:
@@ -112,6 +114,10 @@ class PosteriorDynamics:
     def restore(self, state: dict[str, Any], seen: Transitions) -> None:
         settings = self.model.settings
         self.model = Model.from_state(state["model"], settings.device, settings.module)
+        changeable = (key for key, own in DECLARED.items() if own.may_change)
+        changes = {key: getattr(settings, key) for key in changeable if key != "prior_file"}
+        self.model.change_settings(replace(self.model.settings, **changes))
+        self._learns_reward = "reward" in self.model.targets  # even if one is given by now
         self._adopt(circles_named(self.model.inputs, self.task.observations.size))
         if state["errors"] is not None:
             self.calibration.errors = state["errors"]
@@ -142,7 +148,7 @@ class PosteriorDynamics:
         self.calibration = OnlineCalibration(len(self._targets()))
 
     def _targets(self) -> list[str]:
-        return self.coordinates.names + ["reward"] * (self.task.reward is None)
+        return self.coordinates.names + ["reward"] * self._learns_reward
 
     def _circles(self, seen: Transitions) -> list[Circle]:
         """A prior that was given, or is fixed, keeps its circles while the states allow them."""
@@ -165,12 +171,23 @@ class PosteriorDynamics:
             return {"retune": False, "rescale": due}
         return {} if settings.retune else {"retune": due}
 
+    def _moments(self, states: Tensor, actions: Tensor) -> Moments:
+        moments, factor = (
+            self.model.moments(self._inputs(states, actions)),
+            self.calibration.factor(),
+        )
+        parts = moments.mean, moments.variance * factor, moments.noise * factor
+        return Moments(*(part[:, : len(self.coordinates.names)] for part in parts))
+
+    def _inputs(self, states: Tensor, actions: Tensor) -> Tensor:
+        points, angles = self.coordinates.of(states), torch.tensor(self.coordinates.encoded).long()
+        return model_inputs(points.mT, self.task.actions.features(actions.mT).to(points), angles).mT
+
     def _table(self, seen: Transitions) -> tuple[Tensor, Tensor]:
         new, coordinates = seen.take(slice(self.rows, None)), self.coordinates
         before, after = coordinates.of(new.states), coordinates.of(new.next_states)
-        actions = self.task.actions.features(new.actions.mT)
-        x = model_inputs(before.mT, actions, torch.tensor(coordinates.encoded).long()).mT
+        x = self._inputs(new.states, new.actions)
         y = state_changes(before, after, coordinates.angles)
-        if self.task.reward is None:
+        if self._learns_reward:
             y = torch.column_stack([y, running_rewards(seen, self.rows)])
         return x, y

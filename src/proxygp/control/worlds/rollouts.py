@@ -15,6 +15,8 @@ from proxygp.model.scaling import Scaler
 from proxygp.native.compiler import load_library
 from proxygp.native.function import address, fields, floats
 from proxygp.posteriors import Paths
+from proxygp.posteriors.ensembles.batch import trial_networks
+from proxygp.posteriors.ensembles.paths import NetworkPaths
 from proxygp.runtime import native_threads
 
 _SOURCE = Path(__file__).with_name("rollout.cpp")
@@ -50,7 +52,7 @@ class PathRollouts:
     ) -> None:
         self.paths, self.rivals, self.device = paths, rivals, paths.device
         (self._x_mean, x_scale), y_scaler = scalers
-        self._coordinates, self._angles = coordinates, coordinates.encoded
+        self.coordinates, self._angles = coordinates, coordinates.encoded
         self._widens = bool(stretch.any())
         self._constants = [
             floats(part).to(self.device)
@@ -59,7 +61,7 @@ class PathRollouts:
         self._indices = torch.tensor(self._angles, dtype=torch.long).to(self.device)
         own = paths.compiled()
         other = own if rivals is paths else rivals.compiled()
-        self._library = load_library(_SOURCE) if own and other else None
+        self._library = load_library(_SOURCE, _trial) if own and other else None
         self._functions = [part for part in (own, other) if part]
 
     @property
@@ -74,7 +76,7 @@ class PathRollouts:
         Entries that are `far` from zero move about an origin of their own, in float64.
         `drift` is added to the state at each step.
         """
-        starts, far = self._coordinates.of(torch.atleast_2d(states)), self._coordinates.pick(far)
+        starts, far = self.coordinates.of(torch.atleast_2d(states)), self.coordinates.pick(far)
         state = starts[0].cpu()
         origin, shifts = state * far, bool(far.any())
         x_mean = self._x_mean - functional.pad(origin, (0, len(self._x_mean) - len(state)))
@@ -88,7 +90,7 @@ class PathRollouts:
         constants = [x_mean, *self._constants]
         if drift is not None:
             moved = state_changes(
-                starts, self._coordinates.of(states + drift), self._coordinates.angles
+                starts, self.coordinates.of(states + drift), self.coordinates.angles
             )
             constants[2] = constants[2].clone()
             constants[2][: len(state)] += moved[0].to(x_mean)
@@ -103,7 +105,7 @@ class PathRollouts:
             forecast = Forecast(states, rewards if learned else None, doubt if curious else None)
             follow(floats(actions), constants, forecast)
             points = states + origin[:, None] if shifts else states
-            return forecast._replace(states=self._coordinates.states(points))
+            return forecast._replace(states=self.coordinates.states(points))
 
         return rollout
 
@@ -137,6 +139,17 @@ class PathRollouts:
             out.states[t + 1] = out.states[t] + y[:size]
             if out.rewards is not None:
                 out.rewards[t] = y[size]
+
+
+def _trial() -> list[Tensor]:
+    paths = NetworkPaths(*trial_networks(heads=2)[:2])
+    ones, start = torch.ones(2).double(), torch.tensor([0.3]).double()
+    scalers, coordinates = (Scaler(0 * ones, ones),) * 2, Coordinates(1, [], [], False)
+    rollouts = PathRollouts(paths, paths, ones / 4, ones, scalers, coordinates)
+    forecast = rollouts.starting_at(start, start < 0, True)(
+        torch.linspace(-1, 1, 20).view(2, 1, 10)
+    )
+    return [part for part in forecast if part is not None]
 
 
 class _Job(ctypes.Structure):
