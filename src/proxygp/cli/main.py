@@ -9,8 +9,9 @@ from proxygp.errors import InputError, RunError, Terminated
 COMMANDS = {
     "train": "model-based RL on a Gymnasium environment",
     "evaluate": "play a trained agent without learning or exploring: run=DIR",
+    "diagnose": "say whether a run's world or its policy is at fault: run=DIR",
     "identify": "model a plant from a log: data=FILE inputs=[...] outputs=[...]",
-    "export": "write a trained agent's policy as ONNX: run=DIR",
+    "export": "write a run's policy, or a plant's controller, as ONNX: run=DIR or plant=DIR",
     "figure": "redraw a thesis figure: name=3.7, 3.8, 3.10 or 3.11",
     "plot": "compare the training runs under a directory: runs=DIR",
     "fit": "regression or classification on a table: data=FILE target=COLUMN",

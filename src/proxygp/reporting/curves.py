@@ -13,7 +13,6 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 from proxygp.reporting import style
 from proxygp.reporting.comparison import Comparison
 from proxygp.reporting.grouping import ONE_GROUP
-from proxygp.reporting.searches import draw_active_learning  # noqa: F401
 from proxygp.reporting.study import ALL, Study
 from proxygp.reporting.style import BLUE, GREY, LINE_STYLES, PALETTE, RED, literal, panels
 

@@ -34,6 +34,12 @@ def build_workspace(entity: str, project: str, name: str) -> workspaces.Workspac
             _line("One-step RMSE on each new episode", y=["model/rmse"], log_y=True),
             _line("Information gained in each episode, in nats", y=["model/information_gain"]),
         ],
+        "World or policy": [
+            _line("Imagined and real return", y=["world/imagined_return", "world/real_return"]),
+            _line("Error by steps ahead", metric_regex="^world/error_", log_y=True),
+            _line("95% coverage by steps ahead", metric_regex="^world/coverage_"),
+            reports.MediaBrowser(media_keys=["world"]),
+        ],
         "Value and policy": [
             _line("Value of imagined states", y=["value/mean"]),
             _line("Error of the critics", y=["value/error"], log_y=True),

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from proxygp.cli.schemas.runs import RunConfig
+
 
 @dataclass
 class PlotConfig:
@@ -12,4 +14,10 @@ class PlotConfig:
     published: str | None
 
 
-SCHEMAS: dict[str, Any] = {"plot": PlotConfig}
+@dataclass(kw_only=True)
+class DiagnoseConfig(RunConfig):
+    episodes: int
+    seed: int
+
+
+SCHEMAS: dict[str, Any] = {"plot": PlotConfig, "diagnose": DiagnoseConfig}
