@@ -80,22 +80,22 @@ def test_the_kernel_the_plain_path_and_single_steps_agree(plant):
     torch.testing.assert_close(ahead[:, -1], whole[20:, -1], atol=2e-4, rtol=0)
 
 
-def test_the_jacobian_is_that_of_autograd():
-    generator = torch.Generator().manual_seed(0)
-    outer, inner, taps, readings, weights = (
-        0.3 * torch.randn(shape, generator=generator)
-        for shape in ((2, 3, 12), (2, 4, 6), (7, 2, 5, 2), (7, 2, 5, 2), (7, 2, 5, 2))
-    )
-    readings[4:], readings[2, :, :, 0], model = torch.nan, torch.nan, Latent(outer, inner)
-    start = model.cold(readings[0])
+@pytest.mark.parametrize("compiled", [True, False])
+def test_runs_agree_and_their_gradients_are_those_of_autograd(compiled):
+    model, generator = Latent.example(), torch.Generator().manual_seed(0)
+    taps, readings = torch.randn(2, 7, 2, 19, 2, generator=generator)
+    seeds = torch.randn(7, 2, 19, 2, 17, generator=generator)
+    readings[4:], readings[2, :, :, 0] = torch.nan, torch.nan
 
-    def outputs(flat):
-        states = model.with_weights(flat).run(start, taps, readings).states[:-1, ..., :2]
-        return (states * weights).transpose(0, 1).flatten(1).sum(0)
+    def sums(flat):
+        outputs = model.with_weights(flat).run(taps, readings, False)[..., :2, None]
+        return (outputs * seeds).sum((0, 1, 3))
 
-    expected = torch.autograd.functional.jacobian(outputs, model.flat(), vectorize=True)
-    found = model.jacobian(model.run(start, taps, readings), taps, readings, weights)
-    torch.testing.assert_close(found, expected.transpose(0, 1), atol=1e-5, rtol=1e-4)
+    expected = torch.autograd.functional.jacobian(sums, model.flat(), vectorize=True)
+    features = model.run(taps, readings, compiled)
+    torch.testing.assert_close(features, model.run(taps, readings, False))
+    found = model.gradients(features, readings, seeds, compiled)
+    torch.testing.assert_close(found, expected.permute(2, 3, 0, 1), atol=1e-4, rtol=1e-4)
 
 
 def test_the_twin_finds_the_delay_and_the_idle_input():

@@ -1,17 +1,20 @@
 """Trains latent models on their own simulations, by Levenberg and Marquardt's method."""
 
+import math
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from proxygp.native.function import floats
 from proxygp.plants.delays import Taps
-from proxygp.plants.latent import Latent, Pass
+from proxygp.plants.latent import Latent
 from proxygp.plants.linear import Arx, state_space
 from proxygp.plants.logs import Record, Windows, errors_by_horizon
 
 MEMBERS, _UNITS = 6, 16
 _VALUES = 4000  # that each member simulates in a step of training, however long the log
+_SKETCH = 2  # sums of those values for each weight, which stand for them in the curvature
 _BEND = 2.0  # the prior deviation of a unit's input
 _EVEN = 0.3  # of the last horizon's error, at least, or a quiet sensor's first step would rule
 _MOST_MEMORY = 10.0  # errors in a row that may count as one
@@ -20,12 +23,18 @@ _MOST_MEMORY = 10.0  # errors in a row that may count as one
 class Span(NamedTuple):
     lead: int  # the readings that settle the state
     horizon: int  # the steps of free running after them
+    looped: bool = False  # whether the logged inputs answered the outputs
 
     @classmethod
     def within(cls, record: Record, lead: int, horizon: int) -> "Span":
         """Shorter, where the record would hold too few such windows."""
         horizon = max(4, min(horizon, record.longest // 2, record.size // MEMBERS))
         return cls(min(lead, horizon), horizon)
+
+    @property
+    def trained_on(self) -> tuple[int, int]:
+        """Single steps under feedback, where later inputs would tell a free run of the noise."""
+        return (self.lead + self.horizon, 1) if self.looped else (self.lead, self.horizon)
 
 
 class Ensemble(NamedTuple):
@@ -64,39 +73,22 @@ class Ensemble(NamedTuple):
         deviations = torch.cat([torch.cat(outer, 1).flatten(), inner.flatten()])
         return cls(taps.numbers, model, model.flat(), deviations, torch.full((MEMBERS,), 1e-2))
 
-    def trained(self, record: Record, span: Span, steps: int, generator: torch.Generator) -> Self:
+    def step(self, record: Record, span: Span, generator: torch.Generator) -> Self:
         size = record.outputs.shape[1]
-        count = max(8, min(_VALUES // (sum(span) * size), 4 * record.size // span.horizon))
-        for _ in range(steps):
-            self = self._step(record, span, record.windows((MEMBERS, count), *span, generator))
-        return self
-
-    def simulated(self, record: Record, windows: Windows) -> Pass:
-        return self._errors(self.model, record.lagged(windows.rows, self.taps).float(), windows)[1]
-
-    def held_out_errors(self, record: Record, span: Span) -> Tensor:
-        """Their RMS `[horizon, outputs]`, where each member simulates the blocks it held out."""
-        count = min(record.size, 256)
-        windows = record.windows((1, count), *span, torch.Generator().manual_seed(0))
-        errors = self._errors(self.model, record.lagged(windows.rows, self.taps).float(), windows)[
-            0
-        ]
-        owner = record.folds(windows.rows, MEMBERS, span.horizon)
-        own = errors.gather(1, owner[..., None].expand(-1, -1, -1, errors.shape[3]))
-        return errors_by_horizon(own, windows.ahead, span.horizon)
-
-    def _step(self, record: Record, span: Span, windows: Windows) -> Self:
-        model, taps = self.model, record.lagged(windows.rows, self.taps).float()
-        errors, run = self._errors(model, taps, windows)
+        count = min(_VALUES // ((span.lead + span.horizon) * size), 4 * record.size // span.horizon)
+        windows = record.windows((MEMBERS, max(8, count)), *span.trained_on, generator)
+        model, run = self.model, Runs(record, windows, self.taps)
+        errors, features = run(model)
         held = record.folds(windows.rows, MEMBERS, span.horizon) == torch.arange(MEMBERS)[:, None]
         weights = _weights(errors.where(~held[..., None], torch.nan), windows, span, record.size)
-        jacobian = model.jacobian(run, taps, windows.given, weights)
-        residuals = (errors.nan_to_num() * weights)[weights.flatten(1).any(1)]
+        seeds = _seeds(errors, weights, len(self.deviations), generator)
+        gradients = model.gradients(features, run.given, seeds, record.compiled)
         scale, flat = self.deviations.double(), model.flat().double()
         # In units of the prior's deviations.
-        curvature = (jacobian.mT @ jacobian).double() * scale * scale[:, None]
-        slopes = (residuals.transpose(0, 1).flatten(1)[:, None] @ jacobian)[:, 0] * scale
-        slopes += (flat - self.anchors) / scale
+        slopes = gradients[..., 0].sum(2) * scale + (flat - self.anchors) / scale
+        gradients[..., 0] = 0
+        curvature = (gradients.flatten(2) @ gradients.flatten(2).mT).double()
+        curvature *= scale * scale[:, None]
         diagonal = curvature.diagonal(0, 1, 2)
         plain = diagonal.clone()
 
@@ -111,17 +103,46 @@ class Ensemble(NamedTuple):
             )
             root, failed = torch.linalg.cholesky_ex(curvature)
             moved = flat - scale * slopes[..., None].cholesky_solve(root)[..., 0].nan_to_num()
-            new = cost(moved, self._errors(model.with_weights(moved), taps, windows)[0])
+            new = cost(moved, run(model.with_weights(moved))[0])
             better = (new < least) & (failed == 0)
             least, damping = new.where(better, least), tried.where(better, damping)
             best = moved.where(better[:, None], best)
         return self._replace(model=model.with_weights(best), damping=damping.clamp(1e-6, 1e3))
 
-    @staticmethod
-    def _errors(model: Latent, taps: Tensor, windows: Windows) -> tuple[Tensor, Pass]:
-        given = windows.given.float()
-        run = model.run(model.cold(given[0].expand(MEMBERS, -1, -1)), taps, given)
-        return run.states[:-1, ..., : model.outputs] - windows.wanted.float(), run
+    def held_out_errors(self, record: Record, span: Span) -> Tensor:
+        """Their RMS `[horizon, outputs]`, where each member simulates the blocks it held out."""
+        shape, generator = (1, min(record.size, 256)), torch.Generator().manual_seed(0)
+        windows = record.windows(shape, span.lead, span.horizon, generator)
+        errors = Runs(record, windows, self.taps)(self.model)[0]
+        owner = record.folds(windows.rows, MEMBERS, span.horizon)
+        own = errors.gather(1, owner[..., None].expand(-1, -1, -1, errors.shape[3]))
+        return errors_by_horizon(own, windows.ahead, span.horizon)
+
+
+class Runs:
+    """Gives a model's errors in some windows, and the features of its runs."""
+
+    def __init__(self, record: Record, windows: Windows, taps: Tensor) -> None:
+        parts = record.lagged(windows.rows, taps), windows.given, windows.wanted
+        self.taps, self.given, self.wanted = (floats(p.expand(-1, MEMBERS, -1, -1)) for p in parts)
+        self.compiled = record.compiled
+
+    def __call__(self, model: Latent) -> tuple[Tensor, Tensor]:
+        features = model.run(self.taps, self.given, self.compiled)
+        return features[..., : model.outputs] - self.wanted, features
+
+
+def _seeds(errors: Tensor, weights: Tensor, size: int, generator: torch.Generator) -> Tensor:
+    """The first sum gives the cost's gradient. The others, of random signs, sketch the Jacobian.
+
+    Their gradients G have E[GGᵀ] = JᵀJ, and are far fewer than the rows of J.
+    """
+    steps, _, batch, outputs = errors.shape
+    sums = 16 * min(16, math.ceil(_SKETCH * size / batch / 16))
+    signs = torch.rand(steps, 1, batch, outputs, sums, generator=generator).sub_(0.5).sign_()
+    seeds = weights[..., None] * signs.div_((sums - 1) ** 0.5)
+    seeds[..., 0] = errors.nan_to_num() * weights.square()
+    return seeds
 
 
 def _weights(errors: Tensor, windows: Windows, span: Span, rows: int) -> Tensor:

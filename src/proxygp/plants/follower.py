@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from proxygp.model.scaling import Scaler
 from proxygp.native.compiler import load_library
 from proxygp.native.function import address, fields, floats
+from proxygp.plants.fitting import Ensemble, Span
 from proxygp.plants.identification import Fit
-from proxygp.plants.latent import BOUND
+from proxygp.plants.latent import BOUND, Latent
 
 _SOURCE = Path(__file__).with_name("simulate.cpp")
 
@@ -47,7 +49,7 @@ class Follower(nn.Module):
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer.clone())
         self._places = (self.lags - taps // self.inputs) * self.inputs + taps % self.inputs
-        self.compiled = compiled and load_library(_SOURCE) is not None
+        self.compiled = compiled and load_library(_SOURCE, _trial) is not None
 
     def begin(self, readings: Tensor, rest: Tensor) -> Tensor:
         """The memory `[batch, size]` of a plant whose inputs have been at `rest`."""
@@ -107,7 +109,7 @@ class Follower(nn.Module):
         """`inputs` is `[lags + steps, inputs, trajectories]`, and the result is laid out alike."""
         start, steps = floats(memory[: self.sizes[0]]), len(inputs) - self.lags
         result = torch.empty(steps + 1, kept, inputs.shape[2])
-        if self.compiled and (library := load_library(_SOURCE)):
+        if self.compiled and (library := load_library(_SOURCE, _trial)):
             arrays = [self.outer, self.inner, self.gains, self._places, start]
             arrays += floats(readings), floats(inputs), result
             sizes = self.members, self.states, self.inputs, self.outputs, len(self._places)
@@ -126,6 +128,13 @@ class Follower(nn.Module):
 
 def _known(values: Tensor) -> Tensor:
     return torch.where(values.isnan(), 0.0, values)
+
+
+def _trial() -> list[Tensor]:
+    one, values = torch.ones(2), torch.arange(8.0).view(4, 2).sin()
+    ensemble = Ensemble(torch.tensor([0, 3]), Latent.example(), one, one, one)
+    fit = Fit((Scaler(one, one), Scaler(one, one)), Span(1, 1), ensemble, one)
+    return [Follower(fit, torch.full((2, 6, 2), 0.1)).follow(values[:2], values, one)]
 
 
 class _Job(ctypes.Structure):

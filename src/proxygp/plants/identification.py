@@ -37,7 +37,9 @@ class Fit(NamedTuple):
         return float(self.errors.log().mean())
 
     def trained(self, record: Record, steps: int, generator: torch.Generator) -> Self:
-        ensemble = self.ensemble.trained(record, self.span, steps, generator)
+        ensemble = self.ensemble
+        for _ in range(steps):
+            ensemble = ensemble.step(record, self.span, generator)
         return self.scored(record, self.span, ensemble)
 
     def state(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from proxygp.plants.fitting import Runs
 from proxygp.plants.identification import Fit
 from proxygp.plants.linear import kalman_gain
 from proxygp.plants.logs import Record
@@ -24,12 +25,11 @@ def loads(fit: Fit, record: Record) -> Loads:
     """A Kalman filter for each member's mean slopes, with the load in its state."""
     ensemble, model = fit.ensemble, fit.ensemble.model
     windows = record.windows((1, 64), fit.span.lead, 1, torch.Generator().manual_seed(0))
-    units = ensemble.simulated(record, windows).units[-1:]
-    slopes = model.slopes(units)[1].mean((0, 2)).double()
+    slopes = model.mean_slopes(Runs(record, windows, ensemble.taps)(model)[1][-1]).double()
     states, size, count = slopes.shape[1], model.outputs, record.inputs.shape[1]
     of_inputs = slopes[..., states:-1] @ functional.one_hot(ensemble.taps % count, count).double()
     noise, gains = fit.errors[0].clamp_min(1e-4), []
-    each = slopes[..., :states], model.parts()[2].double(), of_inputs
+    each = slopes[..., :states], model.parts(model.outer)[2].double(), of_inputs
     for motion, learned, driven in zip(*each, strict=True):
         reach = torch.stack([motion.matrix_power(k)[:size] for k in range(_STEPS)]).sum(0)
         prior = driven @ driven.mT

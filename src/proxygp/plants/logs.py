@@ -1,6 +1,7 @@
 """Records of a plant, and windows cut from them."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -31,7 +32,13 @@ class Windows(NamedTuple):
 class Record:
     """Logs end to end, scaled. Before each stand `MOST_LAGS` rows of rest, with no readings."""
 
-    def __init__(self, logs: Sequence[Log], scalers: tuple[Scaler, Scaler] | None = None) -> None:
+    def __init__(
+        self,
+        logs: Sequence[Log],
+        scalers: tuple[Scaler, Scaler] | None = None,
+        compiled: bool = True,
+    ) -> None:
+        self.compiled = compiled  # whether models may train on it by the fast path
         inputs, outputs, numbers = [], [], []
         for number, log in enumerate(logs):
             rest = log.inputs[0] if log.rest is None else log.rest
@@ -43,6 +50,7 @@ class Record:
         self.scalers = scalers or (Scaler.fit(u[self.read], True), Scaler.fit(y[self.read], True))
         self.inputs, self.outputs = self.scalers[0].apply(u), self.scalers[1].apply(y)
         self.size, self.longest = len(self.read), max(len(log.inputs) for log in logs)
+        self._rank = torch.searchsorted(self.read, torch.arange(len(y)))
         self._firsts = self.read[self._log[self.read].diff(prepend=torch.tensor([-1])) > 0]
 
     def lagged(self, rows: Tensor, taps: Tensor) -> Tensor:
@@ -57,7 +65,7 @@ class Record:
     def folds(self, rows: Tensor, count: int, block: int) -> Tensor:
         """Which of `count` models holds each row out. They take turns, by blocks of rows."""
         blocks = count * max(1, self.size // (count * block))
-        return torch.searchsorted(self.read, rows.contiguous()) * blocks // (self.size + 1) % count
+        return self._rank[rows] * blocks // (self.size + 1) % count
 
     def windows(
         self, shape: tuple[int, ...], lead: int, horizon: int, generator: torch.Generator
@@ -85,11 +93,11 @@ def errors_by_horizon(errors: Tensor, ahead: Tensor, horizon: int) -> Tensor:
     It is pooled over horizons within a factor of two, and never falls.
     """
     errors, octave = errors.flatten(0, -2).double(), ahead.flatten().log2().long()
-    totals = errors.new_zeros(2, horizon.bit_length(), errors.shape[1])
-    totals.index_add_(
-        1, octave, torch.stack([errors.square().nan_to_num(0, 1e12), ~errors.isnan()])
-    )
-    squares = (totals[0] / totals[1].clamp_min(1)).cummax(0).values.clamp_min(1e-10)
+    total = partial(torch.bincount, octave, minlength=horizon.bit_length())
+    means = [
+        total(e.square().nan_to_num(0, 1e12)) / total(~e.isnan()).clamp_min(1) for e in errors.mT
+    ]
+    squares = torch.stack(means, 1).cummax(0).values.clamp_min(1e-10)
     # Each octave's value stands at its middle.
     place = (torch.arange(1, horizon + 1).log2() - 0.4).clamp(0, len(squares) - 1)
     below, above = squares[place.floor().long()], squares[place.ceil().long()]
