@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,8 @@ from gymnasium.utils.env_checker import check_env
 from scipy.integrate import solve_ivp
 
 from proxygp.control import cartpole
-from proxygp.control.loop.environments import make_env
+from proxygp.control.loop.environments import make_env, start
+from proxygp.control.settings import TaskSettings
 from proxygp.control.task.task import Task
 
 G, POLE, TOTAL, LENGTH, FRICTION = 9.82, 0.5, 1.0, 0.6, 0.1
@@ -94,3 +97,33 @@ def test_inverted_pendulum_terminates_where_mujoco_does(shipped):
         flags.append(terminated)
         assert bool(task.termination(torch.tensor(state))) == terminated
     assert not flags[0] and flags[-1]
+
+
+@pytest.mark.filterwarnings("ignore:.*Swig|.*swig")
+@pytest.mark.parametrize(
+    ("changes", "steps"),
+    [
+        ({}, 1000),
+        ({"max_steps": 1100}, 1100),
+        ({"max_steps": 7}, 7),
+        ({"kwargs": {"time_limit": 0.07}}, 7),
+        ({"kwargs": {"task_kwargs": {"time_limit": 12}}}, 1200),
+    ],
+)
+def test_dm_control_keeps_to_the_length_asked_for_and_to_real_time(changes, steps):
+    if not find_spec("dm_control"):
+        pytest.skip("needs dm_control")
+    env = make_env(TaskSettings("dm_control/cartpole-swingup-v0", **changes))
+    env.reset(seed=0)
+    assert [env.step(np.zeros(1))[3] for _ in range(steps)].index(True) == steps - 1
+    assert env.metadata["render_fps"] == pytest.approx(100)  # a step is 0.01 s
+
+
+def test_an_episode_seeds_no_gpu(shipped, monkeypatch):
+    seeded = []
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeded.append)
+    draws = []
+    for _ in range(2):
+        start(make_env(shipped("cartpole")), 0, 1)
+        draws.append(torch.rand(()))
+    assert draws[0] == draws[1] and not seeded

@@ -1,5 +1,6 @@
 """Making a task's Gymnasium environment, and seeding its episodes."""
 
+import math
 import os
 import random
 import warnings
@@ -32,11 +33,8 @@ def make_env(settings: TaskSettings, **options: Any) -> Env:
     if settings.max_steps is not None:
         checks.whole_number("env.max_steps", settings.max_steps)
     try:
-        steps = settings.max_steps
-        if settings.id.startswith(_DM_CONTROL):
-            _register_dm_control(draws="render_mode" in options)
-            steps = steps or _DM_CONTROL_STEPS  # its episodes end there, and its specs do not say
-        env = gymnasium.make(settings.id, steps, **settings.kwargs | options)
+        make = _make_dm_control if _DM_CONTROL in settings.id else gymnasium.make
+        env = make(settings.id, settings.max_steps, **settings.kwargs | options)
     except Exception as error:  # the environment's own code can raise anything
         missing = isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled)
         extras = [extra for name, extra in _EXTRAS.items() if name in str(error).lower()]
@@ -51,9 +49,9 @@ def make_env(settings: TaskSettings, **options: Any) -> Env:
 
 def start(env: Env, seed: int, number: int, purpose: str = "") -> tuple[Any, dict[str, Any]]:
     """Put `env` at the start of an episode, and return the observation and the info."""
-    # Some environments draw from the global generators instead of their own.
+    # Some environments draw from the global generators. `torch.manual_seed` would seed the GPUs.
     shared_seed = stream_seed(seed, f"{purpose}global", number)
-    for seed_global in (random.seed, np.random.seed, torch.manual_seed):
+    for seed_global in (random.seed, np.random.seed, torch.default_generator.manual_seed):
         seed_global(shared_seed)
     try:
         result = env.reset(seed=stream_seed(seed, f"{purpose}start", number))
@@ -78,11 +76,24 @@ def own_global_generators() -> Iterator[None]:
         torch.set_rng_state(states[2])
 
 
-def _register_dm_control(draws: bool) -> None:
-    """Unless told that nothing is drawn, it looks for a display as it is imported."""
-    variables = {} if draws else {"MUJOCO_GL": os.environ.get("MUJOCO_GL", "disable")}
-    with patch.dict(os.environ, variables), warnings.catch_warnings(action="ignore"):
+def _make_dm_control(name: str, steps: int | None, **kwargs: Any) -> Env:
+    """Its tasks end by a clock of their own, which Gymnasium's specs do not show."""
+    # Unless told that nothing is drawn, it looks for a display as it is imported.
+    drawn = {} if "render_mode" in kwargs else {"MUJOCO_GL": os.environ.get("MUJOCO_GL", "disable")}
+    with patch.dict(os.environ, drawn), warnings.catch_warnings(action="ignore"):
         import dm_control  # noqa: F401  (Shimmy is silent without it)
         import shimmy
 
     gymnasium.register_envs(shimmy)
+    seconds = kwargs.pop("time_limit", None) or kwargs.get("task_kwargs", {}).get("time_limit")
+    env = gymnasium.make(name, **kwargs)
+    simulator: Any = env.unwrapped._env  # type: ignore[attr-defined]
+    period = simulator.control_timestep()
+    # The suite's tasks count steps, and the composer's count seconds.
+    in_steps = hasattr(simulator, "_step_limit")
+    own = simulator._step_limit if in_steps else simulator._time_limit / period
+    length = steps or (seconds / period if seconds else own)
+    setattr(simulator, "_step_limit" if in_steps else "_time_limit", math.inf)
+    env.unwrapped.metadata = env.metadata | {"render_fps": 1 / period}  # Shimmy's is milliseconds
+    steps = _DM_CONTROL_STEPS if math.isinf(length) else math.ceil(round(length, 6))
+    return gymnasium.wrappers.TimeLimit(env, steps)
