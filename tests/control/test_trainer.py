@@ -3,9 +3,8 @@ import torch
 
 from proxygp import Agent
 from proxygp.control.loop.environments import make_env
+from proxygp.control.loop.schedule import Schedule
 from proxygp.control.loop.trainer import Trainer
-from proxygp.control.settings import Schedule
-from proxygp.estimators.metrics import score
 from proxygp.model.model import Model
 
 
@@ -45,8 +44,9 @@ def test_each_transition_is_scored_before_it_is_learned(trained):
     earlier = Model.from_state(trainer.agent.dynamics.model.state(), "cpu")
     record, model = trainer.run_episode(), trainer.agent.dynamics.model
     mean, variance, noise = earlier.moments(model.x[20:])
-    expected = score(model.y[20:], mean, (variance + noise).sqrt())
-    assert record.model_rmse == pytest.approx(expected["rmse"])
-    assert record.model_coverage == pytest.approx(expected["coverage"])
+    errors = (model.y[20:] - mean).abs()
+    assert record.model_rmse == pytest.approx(float(errors.square().mean().sqrt()))
+    inside = errors <= 1.959964 * (variance + noise).sqrt()
+    assert record.model_coverage == pytest.approx(float(inside.double().mean()))
     entropy = torch.distributions.Normal(0, torch.stack([variance + noise, noise]).sqrt()).entropy()
     assert record.information_gain == pytest.approx(float((entropy[0] - entropy[1]).sum()))

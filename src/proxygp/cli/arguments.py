@@ -9,12 +9,13 @@ from hydra.errors import HydraException
 
 from proxygp.storage import user_path
 
-_MAPPINGS = ("space", "limits")  # or the files that hold them
+_MAPPINGS = ("space", "limits", "bounds")  # or the files that hold them
 _PATHS = (
     *_MAPPINGS,
     "data",
     "measured",
     "model",
+    "plant",
     "run",
     "runs",
     "resume",
@@ -23,7 +24,7 @@ _PATHS = (
     "hydra.sweep.dir",
 )
 _LISTS = ("read.categories", "read.missing")
-_COLUMNS = (*_LISTS, "target", "features", "drop", "groups")
+_COLUMNS = (*_LISTS, "target", "features", "drop", "groups", "track")
 _FREE_TEXT = (*_PATHS, *_COLUMNS, "kernel.expression", "read.date_format", "read.sheet")
 # An entry of a list: quoted, or running to a comma or bracket that is not part of a unit.
 _ENTRY = re.compile(

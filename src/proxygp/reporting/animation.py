@@ -35,7 +35,7 @@ def _rendered(trainer: Trainer) -> bytes:
         raise RunError("it is not among its render_modes")
     agent, seen = trainer.agent, trainer.agent.experience.all()
     rows = seen.actions[seen.episodes == agent.episode].repeat_interleave(agent.task.repeat, 0)
-    actions = [*map(agent.task.actions.for_env, rows)]
+    actions = [*map(agent.task.actions.for_env, rows[:, : agent.task.actions.columns])]
     # Without a video driver named, pygame would look for a display.
     variables = {"SDL_VIDEODRIVER": "dummy", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     with tempfile.TemporaryDirectory() as scratch:

@@ -28,6 +28,7 @@ class Step(NamedTuple):
     terminated: bool
     last: bool
     success: bool | None  # of the episode so far, if the environment reports it
+    measured: dict[str, Any]  # further keywords of `observe`
 
 
 def steps(
@@ -37,10 +38,11 @@ def steps(
     (observation, info), task, success = first, recipe.task, None
     with blaming_env(0, name):
         task.observations.state(observation)
+    after = deepcopy(observation)  # an environment may change its arrays in place
     for number in count(1):
-        # Copied, since an environment may change its arrays in place.
-        before = deepcopy(observation)
-        action = act(observation, target=info.get("target") if task.takes_target else None)
+        measured = {"disturbance": deepcopy(info.get("disturbance"))} if task.disturbances else {}
+        target = info.get("target") if task.takes_target else None
+        action = act(observation, target=target, **measured)
         try:
             observation, reward, terminated, truncated, info = env.step(deepcopy(action))
         except ValueError as error:
@@ -56,7 +58,8 @@ def steps(
             success = bool(np.all(info["is_success"]))
         elif info.get("success") is not None:
             success = success or bool(np.all(info["success"]))
-        yield Step(before, action, reward, observation, terminated, last, success)
+        before, after = after, deepcopy(observation)
+        yield Step(before, action, reward, after, terminated, last, success, measured)
         if last:
             return
 
@@ -75,15 +78,15 @@ def evaluate(
         assert state is not None
         return Tensor.flatten(policy(state[None], recipe.task.target(actor.target)))
 
-    def act(observation: Any, target: Any) -> Any:
-        return actor.act(observation, target, decide)
+    def act(observation: Any, target: Any, **measured: Any) -> Any:
+        return actor.act(observation, target, decide, **measured)
 
     if policy is not None:
         policy.reset()
     with own_global_generators():
         first = start(env, seed, number, "evaluation ")
         played = list(steps(recipe, env, first, act, f"evaluation episode {number}"))
-    actor.watch.after_step(played[-1].observation, played[-1].next_observation)
+    actor.watch.before_step(played[-1].next_observation)
     row = {"episode": number, "steps": len(played), "reward": sum(s.reward for s in played)}
     if played[-1].success is not None:
         row["success"] = played[-1].success
@@ -96,6 +99,6 @@ def blaming_env(step: int, episode: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise RunError(
-            f"The environment failed at step {step} of {episode}. {error} Earlier episodes are "
-            "kept."
+            f"The environment failed at step {step} of {episode}. {error} The steps before it "
+            "are kept."
         ) from None
