@@ -118,6 +118,8 @@ def forecast_errors(world: World, episodes: Sequence[Transitions], seed: int) ->
         pd.DataFrame(torch.cat([first, truth[0]]).numpy()).std().to_numpy(copy=True)
     )
     moves = scale > _ROUNDING * first.abs().amax(0)
+    if world.shown is not None:  # the others are noise, which no world could forecast
+        moves &= world.shown[: len(moves)].cpu()
 
     def rms(errors: Tensor) -> float:
         return float((errors / scale)[:, moves].square().nanmean().sqrt())

@@ -44,6 +44,8 @@ def build_workspace(entity: str, project: str, name: str) -> workspaces.Workspac
             _line("Value of imagined states", y=["value/mean"]),
             _line("Error of the critics", y=["value/error"], log_y=True),
             _line("Imagined reward for each decision", y=["value/imagined_reward"]),
+            _line("Boldness", y=["value/boldness"]),
+            _line("Shortfall of real steps from the value", y=["value/shortfall"]),
             _line("Entropy of the policy", y=["policy/entropy"]),
             _line("Temperature of the policy", y=["policy/temperature"], log_y=True),
         ],

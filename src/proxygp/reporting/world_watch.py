@@ -31,11 +31,11 @@ class WorldWatch:
                 self._stage, self.metrics[record.timesteps] = stage, _scalars(self._diagnosis())
 
     def draw(self, path: Path) -> dict[str, Any]:
-        """Returns the run's summary, which is empty if there was nothing to draw."""
+        """Returns the picture's main numbers, or none if there was nothing to draw."""
         if (diagnosis := self._diagnosis()) is None:
             return {}
         draw_world(diagnosis, path)
-        return _scalars(diagnosis) | {"world/verdict": diagnosis.verdict()[1]}
+        return _scalars(diagnosis)
 
     def _diagnosis(self) -> Diagnosis | None:
         if self._latest is None:
