@@ -63,16 +63,10 @@ def later_inputs(estimator: BaseEstimator, x: Any, encoding: Encoding | None) ->
 
 
 def form_of(x: Any) -> Form:
-    """How a user's module should be given the rows of `x`."""
-    if (frame := _frame(x)) is not None:
-        return Form(integer=all(map(pd.api.types.is_integer_dtype, frame.dtypes)))
-    if isinstance(x, Tensor):
-        form = Form.of(x)
-    else:
-        with _explained():
-            x = np.asarray(x)
-        form = Form(None if x.ndim == 2 else x.shape[1:], x.dtype.kind in "iu")
-    return TABLE if form.shape == () and not form.integer else form
+    """The shape in which a user's module is given the rows of `x`."""
+    with _explained():
+        shape = tuple(np.shape(x if hasattr(x, "shape") else np.asarray(x)))
+    return TABLE if len(shape) == 2 else Form(shape[1:])
 
 
 def flattened(x: Any, form: Form) -> Any:
@@ -82,7 +76,7 @@ def flattened(x: Any, form: Form) -> Any:
     if form.shape is not None and values.shape[1:] != form.shape:
         raise InputError(f"X's rows have the shape {values.shape[1:]}, and must be {form.shape}.")
     if np.isnan(values).any() or (form.integer and (values != values.round()).any()):
-        wanted = "whole numbers, as it did at first" if form.integer else "no NaN"
+        wanted = "whole numbers" if form.integer else "no NaN"
         raise InputError(f"X must hold {wanted}, since the module takes it as it is.")
     return x if form.shape is None else values.reshape(len(values), -1)
 
