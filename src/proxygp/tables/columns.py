@@ -46,7 +46,7 @@ class NumberColumn:
     def names(self) -> list[str]:
         return [self.name]
 
-    def encode(self, table: Table, source: str, options: object = None) -> Block:
+    def encode(self, table: Table, source: str) -> Block:
         values, _, notes = read_numbers(table, source, self.decimal)
         return values[:, None], notes
 
@@ -57,7 +57,7 @@ class FlagColumn(NumberColumn):
 
     kind: ClassVar[str] = "flag"
 
-    def encode(self, table: Table, source: str, options: object = None) -> Block:
+    def encode(self, table: Table, source: str) -> Block:
         words = {"true": 1.0, "false": 0.0}
         cells = table.cells[source]
         if not all(cell.lower() in words or cell in MISSING_VALUE for cell in set(cells)):

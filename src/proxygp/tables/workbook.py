@@ -57,7 +57,7 @@ class _Workbook:
         sheet = self._load(name)
         cells = sheet.to_python(skip_empty_area=False)
         # Only downwards: cells merged across are titles, or headings over several columns.
-        for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
             if left == right and any(left < len(row) for row in cells[top : top + 1]):
                 for row in cells[top + 1 : bottom + 1]:
                     if any(cell != "" for cell in row):
@@ -105,7 +105,7 @@ class _Workbook:
             (sum((c - 64) * 26**i for i, c in enumerate(s[::-1])) for s in letters), default=0
         )
         limits.check_size(rows, columns, rows * columns)
-        return self.book.get_sheet_by_name(name)
+        return self.book.get_sheet_by_name(name, load_merged_cells=True)
 
     def _xml(self, name: str) -> bytes:
         book, links = (
