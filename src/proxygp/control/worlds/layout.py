@@ -15,6 +15,7 @@ from proxygp.control.worlds.settings import WorldSettings
 _RIDGES = (1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0)  # for each row
 _DECISIVE = 0.3  # the share of what is left to explain, by which even noise earns a place
 _ASIDE = 0.02  # the weight of explaining an entry that does not lead
+_LEAST_ROWS = 5  # that an entry's variance must come from
 _KEPT = 0.7  # of `predictable`: what has led once is not given up lightly
 
 
@@ -61,7 +62,8 @@ def _explained(x: Tensor, y: Tensor) -> Tensor:
         free = 1 - 1 / len(x) - basis.square() @ kept
         errors = (y - basis @ (kept[:, None] * along)) / free[:, None]
         best = best.maximum((1 - errors.square().sum(0) / total) * (total > 1e-9))
-    return best
+    # Two like rows would otherwise make a rare event look predictable.
+    return best * (total.square() > _LEAST_ROWS * y.pow(4).sum(0))
 
 
 def _chosen(x: Tensor, changes: Tensor, outcomes: Tensor, predictable: Tensor, most: int) -> Tensor:

@@ -35,15 +35,15 @@ class WorldSettings(Keys):
     batch: Annotated[int, up_to(65_536)] = 64
     latest: Share = 0.2
     openings: Share = 0.05
-    learning_rate: Positive = 0.03
-    settling_rows: Positive = 3000.0
+    learning_rate: Positive = 0.12
+    settling_rows: Positive = 400.0
     outcome_rate: Positive = 0.005
     outcome_decay: Amount = 0.07
 
     prior_strength: Amount = 1.0
     relevance_floor: Amount = 0.1
     retune_growth: Annotated[float, partial(checks.number, least=1)] = 3.0
-    predictable: Share = 0.5
+    predictable: Share = 0.2
 
     calibration_rows: Count = 500
     margin: Amount = 1.0
