@@ -191,24 +191,56 @@ def test_rows_are_capped_scales_are_warned_of_and_memory_is_checked_first(monkey
         proxygp.tune(mlp(), frame, y)
 
 
-def test_the_recipes_of_the_manual(tmp_path, monkeypatch):
+def two_outputs(x):
+    y = torch.stack([torch.sin(2 * x[:, 0]), 3 * x[:, 1]], 1)
+    return mlp(3, 2, 32, nn.Dropout(0.5)), y + torch.randn(80, 2) * torch.tensor([0.1, 0.6])
+
+
+def one_flat_output(x):
+    net = Wrapped(lambda n, x: n.a(x)[:, 0], a=mlp(3, 1, 32, nn.Dropout(0.5)))
+    return net, torch.sin(2 * x[:, 0]) + 0.1 * torch.randn(80)
+
+
+@pytest.mark.parametrize("case", [None, two_outputs, one_flat_output])
+def test_the_recipes_of_the_manual(tmp_path, monkeypatch, case):
     monkeypatch.chdir(tmp_path)
     manual = (Path(__file__).parents[2] / "docs" / "networks.md").read_text(encoding="utf-8")
     start, nuts, training, laplace, _ = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    shorter = {"depth=7": "depth=2", "=200, warmup_steps=50": "=5, warmup_steps=2"}
+    for printed, short in (shorter | {"range(2000)": "range(100)", "=1500": "=30"}).items():
+        assert printed in nuts
+        nuts = nuts.replace(printed, short)
     # laplace-torch only tunes with this, and it loads torchvision, which a CPU torch may not fit.
     monkeypatch.setitem(sys.modules, "torchmetrics", mock.Mock(Metric=object, __spec__=None))
-    page = {}
     with torch.random.fork_rng(), warnings.catch_warnings(action="ignore"):
-        for code in (start, nuts.replace("=7), num_samples=200", "=3), 5"), training, laplace):
-            exec(code, page)
+        if case is None:
+            exec(start, page := {})
+            assert (tmp_path / "prior.png").stat().st_size > 10_000
+        else:
+            torch.manual_seed(0)
+            net, y = case(x := torch.randn(80, 3))
+            page = {"torch": torch, "nn": nn, "X": x, "y": y, "net": net}
+            page["prior"], training = proxygp.tune(net, x, y), training.replace("1000", "300")
         x, y, prior, net = (page[name] for name in ("X", "y", "prior", "net"))
-        white = {n: (v - prior.mean[n]) / prior.std[n] for n, v in net.named_parameters()}
-        poutine = page["pyro"].poutine
-        joint = poutine.trace(poutine.condition(page["model"], white)).get_trace(x, y)
-    assert (tmp_path / "prior.png").stat().st_size > 10_000 and page["draws"].shape == (5, 80, 1)
-    expected = torch.distributions.Normal(net(x), prior.noise_std).log_prob(y).sum()
+        for code in (nuts, training, laplace):
+            net.train(code is not laplace)
+            exec(code, page)
+        parts = [(v - prior.mean[n]) / prior.std[n] for n, v in net.named_parameters()]
+        white, poutine = torch.cat([part.flatten() for part in parts]), page["pyro"].poutine
+        joint = poutine.trace(poutine.condition(page["model"], {"white": white})).get_trace(x, y)
+    y, noise = y.reshape(80, -1), prior.noise_std
+    assert page["draws"].shape == (5, *y.shape)
+    assert ((page["draws"].mean(0) - y).std(0) < 0.5 * y.std(0)).all()
+    expected = torch.distributions.Normal(net(x).view_as(y), noise).log_prob(y).sum()
     expected += prior.log_prob(net) + sum(std.log().sum() for std in prior.std.values())
     torch.testing.assert_close(joint.log_prob_sum(), expected, rtol=1e-4, atol=0)
-    scatter = sum(own.square().sum() for own in white.values())
-    torch.testing.assert_close(page["laplace"].scatter, scatter, rtol=1e-3, atol=0)
-    assert (page["mean"] - torch.sin(3 * x[:, :1])).abs().mean() < 0.08
+    torch.testing.assert_close(page["laplace"].scatter, white @ white, rtol=1e-3, atol=0)
+    assert ((page["mean"] - y).std(0) < 1.3 * noise).all()
+    # The linearised network's posterior, from its Jacobian.
+    slopes = torch.func.jacrev(lambda own: torch.func.functional_call(net, own, x).view_as(y))(
+        dict(net.named_parameters())
+    )
+    scaled = torch.cat([(slopes[n] * s).flatten(2) for n, s in prior.std.items()], 2).double()
+    seen = (scaled / noise[:, None]).flatten(0, 1)
+    covariance = scaled @ torch.linalg.inv(torch.eye(len(white)) + seen.mT @ seen) @ scaled.mT
+    torch.testing.assert_close(page["covariance"], covariance.float(), rtol=0.05, atol=1e-4)

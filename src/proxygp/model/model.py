@@ -117,6 +117,14 @@ class Model(Observations):
                 else:
                     self.fit_seconds += time.perf_counter() - started
 
+    def refuse_gaps_in_codes(self, x: Tensor) -> None:
+        """An amount can be filled in from other rows, and a category's code cannot."""
+        if self.module and len(gaps := (x.isnan() & self.module.anatomy.codes).nonzero()):
+            raise InputError(
+                f"{self.inputs[int(gaps[0, 1])]} has a gap, and the module reads it as a code. "
+                "Give the missing value a code of its own."
+            )
+
     def moments(self, x: Tensor) -> Moments:
         """Calibrated, at `[rows, inputs]`. Differentiable in `x`."""
         scaled = self.x_scaler.apply(x)
