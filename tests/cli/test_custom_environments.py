@@ -150,7 +150,9 @@ def test_an_unusable_environment_is_refused_with_the_cause(proxygp, train, overr
 
 def test_a_nan_observation_names_its_step_and_keeps_earlier_results(proxygp, train):
     assert "step 5 of episode 3" in proxygp.refusal(train, "+env.kwargs.nan_at=29")
-    assert proxygp.episodes("run")["episode"] == ["1", "2"]
+    episodes = proxygp.episodes("run")
+    assert episodes["timesteps"] == ["12", "24", "28"] and episodes["finished"][2] == "False"
+    assert len(pd.read_csv("run/transitions.csv")) == 28
     assert json.loads(Path("run/run.json").read_text())["status"] == "failed"
 
 

@@ -84,7 +84,7 @@ def test_an_interruption_keeps_the_episodes_since_the_last_checkpoint(proxygp, c
     monkeypatch.setattr(Trainer, "run_episode", interrupted)
     with pytest.raises((SystemExit, KeyboardInterrupt)):
         proxygp("train", *custom(Rig, 1), "random_steps=999", "max_timesteps=99", *QUIET)
-    assert len(pd.read_csv("run/transitions.csv")) == len(proxygp.episodes("run")["episode"]) == 63
+    assert len(pd.read_csv("run/transitions.csv")) == len(proxygp.episodes("run")["episode"]) == 64
 
 
 def test_a_long_run_gets_a_value_resumes_exactly_and_plays_its_policy(proxygp, monkeypatch):

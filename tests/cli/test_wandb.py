@@ -95,7 +95,9 @@ def test_the_dashboard_shows_what_a_run_logs(proxygp, runs):
     assert (run.exit_code, run.tags, run.config["bnn"]["width"]) == (0, ["a"], 6)
     assert len(list(directory.glob("wandb/offline-run-*/*.wandb"))) == 1
 
-    logged, config = {key for row in run.rows for key in row}, flattened(run.config)
+    assert len(run.rows) == 3 and "animation" in run.rows[2]  # no step beyond the run's last
+    logged = {key for row in (*run.rows, run.summary) for key in row} - {"world/verdict"}
+    config = flattened(run.config)
     workspace, shown = build_workspace("team", "project", "name"), set()
     for panel in (panel for section in workspace.sections for panel in section.panels):
         keys = set(getattr(panel, "media_keys", None) or panel.y)

@@ -20,7 +20,9 @@ class Tally:
         """Seconds, steps and information are totals. The others are means."""
         result = {}
         for name, values in self._values.items():
-            each = torch.cat([torch.as_tensor(v, dtype=torch.float64).flatten() for v in values])
+            each = torch.cat(
+                [torch.as_tensor(v, dtype=torch.float64).cpu().flatten() for v in values]
+            )
             adds_up = name.endswith(("_seconds", "_steps", "information"))
             result[name] = float(each.sum() if adds_up else each.mean())
         return result

@@ -4,7 +4,7 @@ import os
 import shlex
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,22 +28,31 @@ class Tracker:
             )
         self._directory, self._mode, self._placement = directory, mode, placement
         self._run: Any = None
-        self._next_step, self._warned = 0, False
+        self._next_step, self._failure = 0, ""
         if mode != "disabled":
             _check_names(placement)
 
+    @property
+    def active(self) -> bool:
+        return self._run is not None
+
     def __enter__(self) -> Self:
         if self._mode == "online":
-            with self._guarded("Logging offline instead."):
+            with self._guarded():
                 self._start("online")
+            self._warn("Logging offline instead.")
         if self._mode != "disabled" and self._run is None:
             with self._guarded():
                 self._start("offline")
+            self._warn()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        """Failures are told only now: Slurm's SIGTERM ends W&B's process just before this one."""
         if self._run is None:
             return
+        import wandb
+
         with self._guarded():
             try:
                 self._run.finish(exit_code=int(kind is not None))
@@ -53,25 +62,25 @@ class Tracker:
                     f"W&B gave up on a slow upload. Send the rest with: wandb sync {folder}",
                     stacklevel=2,
                 )
+        stopping = kind is not None and not issubclass(kind, Exception)
+        if self._failure or stopping:
+            with suppress(Exception):  # or wandb would try as Python exits, with a traceback
+                wandb.teardown()
+        if not stopping:
+            self._warn()
 
     def log(self, step: int, metrics: Mapping[str, Any]) -> None:
-        """Steps that a resumed run has already sent are skipped."""
+        """A path stands for its picture. Steps that a resumed run has already sent are skipped."""
         if self._run is not None and step >= self._next_step:
             with self._guarded():
-                self._run.log(dict(metrics), step=step, commit=True)
+                row = {key: _media(value) for key, value in metrics.items()}
+                self._run.log(row, step=step, commit=True)
 
     def summarise(self, metrics: Mapping[str, Any]) -> None:
         """For values that may yet change: the summary can be overwritten, unlike the history."""
         if self._run is not None:
             with self._guarded():
                 self._run.summary.update(dict(metrics))
-
-    def log_animation(self, step: int, path: Path) -> None:
-        if self._run is not None:
-            import wandb
-
-            with self._guarded():
-                self.log(step, {"animation": wandb.Video(str(path), format="gif")})
 
     def _start(self, mode: Any) -> None:
         import wandb
@@ -91,15 +100,24 @@ class Tracker:
         self._next_step = self._run.step if self._run.resumed else 0
 
     @contextmanager
-    def _guarded(
-        self, outcome: str = "The files in the run directory are unaffected."
-    ) -> Iterator[None]:
+    def _guarded(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if not self._warned:
-                warnings.warn(f"W&B failed: {error}. {outcome}", stacklevel=3)
-            self._warned = True
+            self._failure = self._failure or str(error) or type(error).__name__
+
+    def _warn(self, outcome: str = "The files in the run directory are unaffected.") -> None:
+        if self._failure:
+            warnings.warn(f"W&B failed: {self._failure}. {outcome}", stacklevel=3)
+        self._failure = ""
+
+
+def _media(value: Any) -> Any:
+    import wandb
+
+    if not isinstance(value, Path):
+        return value
+    return wandb.Video(str(value), format="gif") if value.suffix == ".gif" else wandb.Image(value)
 
 
 def logged_in() -> bool:

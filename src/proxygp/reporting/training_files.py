@@ -25,25 +25,24 @@ _GROWTH = 1.05
 def checkpoints(
     directory: Path, trainer: Trainer, origin: dict[str, Any]
 ) -> Iterator[Callable[[], None]]:
-    """Gives a function to call as each episode ends. However the block ends, those are saved.
+    """Gives a function to call as each episode ends. However the block ends, every step is saved.
 
     Saving takes time in proportion to the run, so it waits until the run has grown by a twentieth.
     """
-    saved, unsaved = trainer.timesteps, None
+    timesteps, saved = trainer.timesteps, trainer.settled
 
     def episode_ended() -> None:
-        nonlocal saved, unsaved
-        unsaved = trainer.snapshot()
-        if trainer.timesteps >= _GROWTH * saved or trainer.limit_reached():
+        nonlocal timesteps, saved
+        if trainer.timesteps >= _GROWTH * timesteps or trainer.limit_reached():
             save(directory, trainer, origin)
-            saved, unsaved = trainer.timesteps, None
+            timesteps, saved = trainer.timesteps, trainer.settled
 
     try:
         yield episode_ended
     finally:
-        if unsaved is not None:
+        if trainer.settled is not None and trainer.settled is not saved:
             with suppress(RunError):  # what stopped the run matters more
-                save(directory, unsaved, origin)
+                save(directory, trainer.settled, origin)
 
 
 def save(directory: Path, trainer: Trainer, origin: dict[str, Any]) -> None:

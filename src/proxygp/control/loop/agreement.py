@@ -1,31 +1,39 @@
 """Warnings for planning functions that disagree with the environment, or will mislead a plan."""
 
-import warnings
-
 import torch
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.knowledge import Knowledge
-from proxygp.control.worlds.base import World
+from proxygp.control.recipe import Recipe
+from proxygp.control.worlds.base import Dynamics
 from proxygp.control.worlds.coordinates import state_changes
+from proxygp.control.worlds.known import KnownWorld
 
 
 @torch.no_grad()
-def compare_with_environment(world: World, seen: Transitions, shaped_reward: bool) -> None:
-    task = world.task
+def compare_with_environment(
+    recipe: Recipe, dynamics: Dynamics, seen: Transitions, episode: int
+) -> None:
+    """Call it as each episode ends. It checks once, on the first episodes' steps."""
+    # A plant's rewards are paid on its true state, which noisy readings must disagree with.
+    if episode != max(1, recipe.settings.random_episodes) or recipe.history:
+        return
+    if not (seen := seen.take(seen.episodes > 0).whole()).size:
+        return
+    task, shaped_reward = recipe.task, recipe.settings.shaped_reward
+    world = dynamics.world or KnownWorld(task, dynamics.device)
     # A held action's reward is summed over states that the agent never sees.
     if task.reward is not None and not (shaped_reward or task.wants_target) and task.repeat == 1:
         rewards = world.as_planned(seen).rewards
         assert rewards is not None
         gap = (rewards.cpu() - seen.rewards).abs().max()
         if not gap <= 1e-3 * seen.rewards.abs().max() + 1e-6:
-            advice = "Correct it, or set env.shaped_reward=true if that is meant."
+            advice = "Correct it, or set env.shaped_reward=true (in Python, shaped_reward=True)."
             if world.far(seen.states).any() and not task.takes_float64:
                 advice = "The state is too far from zero for float32: make it accept float64."
-            warnings.warn(
+            task.warn_once(
                 f"env.reward disagrees with the environment's own rewards, by up to {gap:.3g} a "
-                f"step. {advice} Results always report the environment's own rewards.",
-                stacklevel=2,
+                f"step. {advice} Results always report the environment's own rewards."
             )
     if (
         task.dynamics is not None
@@ -36,11 +44,10 @@ def compare_with_environment(world: World, seen: Transitions, shaped_reward: boo
         )
         gap = state_changes(whole.next_states, steps.next_states.cpu(), task.angles).abs().max()
         if not gap <= 1e-4 * whole.next_states.abs().max() + 1e-6:
-            warnings.warn(
+            task.warn_once(
                 f"env.dynamics disagrees with the environment's own steps, by up to {gap:.3g}, so "
                 "this run is not a true ceiling. The function does not see env.kwargs; give one "
-                "that matches them.",
-                stacklevel=2,
+                "that matches them."
             )
 
 

@@ -3,24 +3,31 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from proxygp import checks
 from proxygp.control.knowledge import Knowledge
 from proxygp.control.loop.agreement import compare_with_environment
 from proxygp.control.loop.environments import Env, make_env, own_global_generators, start
-from proxygp.control.loop.episodes import evaluate, steps
+from proxygp.control.loop.episodes import Step, evaluate, steps
+from proxygp.control.loop.schedule import Schedule
+from proxygp.control.loop.wrappers import State, Wrappers
 from proxygp.control.safety.watch import counts
-from proxygp.control.settings import Schedule, TaskSettings
+from proxygp.control.settings import TaskSettings
+from proxygp.control.task.actions import Actions
 from proxygp.control.task.task import Task
-from proxygp.control.worlds.known import KnownWorld
 from proxygp.errors import InputError
 
 if TYPE_CHECKING:
     from proxygp.control.agent import Agent
+
+_same = partial(torch.allclose, rtol=0, atol=0, equal_nan=True)
 
 
 @dataclass
@@ -38,8 +45,35 @@ class Record:
     model_rmse: float | None = None
     model_coverage: float | None = None
     information_gain: float | None = None
-    finished: bool = True  # false if it was cut or stopped
+    finished: bool = False  # whether the environment ended it
     success: bool | None = None
+
+
+@dataclass
+class _Attempt:
+    """An episode in progress."""
+
+    before: "Trainer"  # the run as the episode began
+    cut: "Trainer | None" = None  # the run with an earlier attempt, while this one retraces it
+    steps: list[Step] = field(default_factory=list)
+
+    def starts_alike(self, state: Tensor) -> bool:
+        assert self.cut is not None
+        earlier = self.cut.agent.experience.all().states[self.before.agent.experience.size :]
+        return not len(earlier) or earlier[0].equal(state)
+
+    def repeats(self, agent: "Agent") -> bool:
+        """Whether the earlier attempt had the latest step too. Its last one clears `cut`."""
+        assert self.cut is not None
+        old, first = self.cut.agent, len(self.before.agent.events)
+        rows = min(old.experience.size, agent.experience.size)
+        then, now = (own.experience.all().take(slice(rows - 1, rows)) for own in (old, agent))
+        events = zip(old.events[first:], agent.events[first:], strict=False)
+        if not all(map(_same, then, now)) or any(a != b for a, b in events):
+            return False
+        if self.before.timesteps + len(self.steps) >= self.cut.timesteps:
+            self.cut = None
+        return self.cut is None or not self.steps[-1].last
 
 
 class Trainer:
@@ -47,6 +81,9 @@ class Trainer:
 
     Runs that differ in other settings therefore share their random episodes and start states,
     and a run resumed between episodes draws what an unbroken one would.
+
+    An episode that was cut or stopped is played again when the run goes on. A simulator repeats
+    it, so the run equals an unbroken one. Hardware does not, and then both episodes are kept.
     """
 
     def __init__(self, agent: "Agent", env: Env, task: TaskSettings, schedule: Schedule) -> None:
@@ -56,8 +93,13 @@ class Trainer:
         self.priors: list[dict[str, Any] | None] = []  # as they stood after each episode
         self.diagnostics: list[dict[str, float]] = []  # each episode's further metrics
         self.evaluations: list[dict[str, Any]] = []
+        self.updates = 0  # on logged transitions
+        self.wrappers = Wrappers(env)
+        self.settled: Self | None = None  # the latest progress, fit to be saved however `run` ends
+        self._wrapped: State | None = None  # a snapshot's copy of the wrappers' state
         self._before_cut: dict[str, Any] | None = None
-        self._evaluation_env: Env | None = None
+        self._stopped = False  # within the last episode, and not by `max_timesteps`
+        self._evaluation: tuple[Env, Wrappers] | None = None
         if schedule.episodes is None and schedule.max_timesteps:
             agent.expect(agent.experience.size + schedule.max_timesteps // agent.task.repeat)
 
@@ -67,6 +109,7 @@ class Trainer:
 
     @property
     def whole_episodes(self) -> list[Record]:
+        """The records that will not change. Some may be unfinished."""
         return self.records[:-1] if self._before_cut else self.records
 
     @property
@@ -76,24 +119,28 @@ class Trainer:
     def limit_reached(self) -> str | None:
         """The setting that ends the run, if one does."""
         schedule, goal = self.schedule, self.schedule.stop_at_reward
-        if self.timesteps == schedule.max_timesteps:
+        if self._stopped or self.updates < schedule.first_updates:
+            return None
+        if schedule.max_timesteps is not None and self.timesteps >= schedule.max_timesteps:
             return "max_timesteps"
-        whole = self.whole_episodes
+        whole = [record for record in self.whole_episodes if record.finished]
         if len(whole) >= (schedule.episodes or math.inf):
             return "its episodes"
         if goal is not None and any(r.policy == "planner" and r.reward >= goal for r in whole):
             return "stop_at_reward"
         return None
 
-    def run(self, progress: bool) -> Iterator[Record]:
-        """Play episodes up to the limit. The bar counts steps, unless only episodes end the run."""
+    def run(self, progress: bool) -> Iterator[Record | None]:
+        """Go on to the limit, pausing after the updates on logs and after each episode."""
+        if self.updates < self.schedule.first_updates:
+            self._learn_from_logs()
+            yield None
         total, unit = self.schedule.max_timesteps, "step"
         if total is None:
             total, unit = self.schedule.episodes, "episode"
-        done = self.timesteps if unit == "step" else len(self.records)
-        with tqdm(
-            total=total, initial=done, unit=unit, smoothing=0.02, disable=not progress
-        ) as bar:
+        done = self.timesteps if unit == "step" else len(self.whole_episodes)
+        hidden = not (progress and total)
+        with tqdm(total=total, initial=done, unit=unit, smoothing=0.02, disable=hidden) as bar:
             while not self.limit_reached():
                 record = self.run_episode(lambda t: bar.update(t - bar.n if unit == "step" else 0))
                 bar.set_postfix_str(f"reward {record.reward:.1f}", refresh=False)
@@ -102,80 +149,135 @@ class Trainer:
 
     def run_episode(self, stepped: Callable[[int], object] = int) -> Record:
         """Play the next episode, learning along the way and at its end."""
-        if self._before_cut:  # an episode that max_timesteps cut short is played again, in full
+        attempt = _Attempt(self.snapshot())
+        if self._before_cut:
             self.restore(self._before_cut)
-        agent, schedule, before = self.agent, self.schedule, self.snapshot()
-        timesteps, total, due, success = self.timesteps, 0.0, {}, None
-        agent.reset()
-        first = start(self.env, agent.seed, agent.episode)
-        for step in steps(agent.recipe, self.env, first, agent.act, f"episode {agent.episode}"):
-            agent.observe(*step[:5])
-            timesteps, total, success = timesteps + 1, total + step.reward, step.success
-            stepped(timesteps)
-            cut = timesteps == schedule.max_timesteps and not step.last
-            if step.last or cut:
-                agent.learn()
-            if schedule.evaluate_every and timesteps % schedule.evaluate_every == 0:
-                due[timesteps] = agent.knowledge
-            if cut:
-                self._before_cut = before.state()
-                break
-        # Only now, since the other environment may drive the same simulator.
-        for at, knowledge in due.items():
-            self._evaluate(at, knowledge)
-        if agent.episode == max(1, agent.recipe.settings.random_episodes):
-            self._check_functions()
-        self._record(timesteps, total)
-        self.records[-1].finished, self.records[-1].success = not cut, success
+            attempt = _Attempt(self.snapshot(), cut=attempt.before)
+        try:
+            self._play(attempt, stepped)
+            self._settle(attempt, stopped=False)
+        except BaseException:
+            # A repeat of what is kept already adds nothing.
+            reported = len(self.agent.events) > len(attempt.before.agent.events)
+            if attempt.cut is None and (attempt.steps or reported):
+                self._settle(attempt, stopped=True)
+            raise
         return self.records[-1]
 
     def snapshot(self) -> Self:
         """The run as it is, to be saved later."""
         twin = copy.copy(self)
-        twin.agent = self.agent.snapshot()
-        for name in ("records", "priors", "diagnostics", "evaluations"):
-            setattr(twin, name, list(getattr(self, name)))
+        twin.agent, twin._wrapped, twin.settled = self.agent.snapshot(), self.wrappers.state(), None
         return twin
 
     def state(self) -> dict[str, Any]:
         return {
             "agent": self.agent.state(),
             "records": [asdict(record) for record in self.records],
-            "priors": list(self.priors),
-            "diagnostics": list(self.diagnostics),
-            "evaluations": list(self.evaluations),
+            "priors": self.priors,
+            "diagnostics": self.diagnostics,
+            "evaluations": self.evaluations,
+            "updates": self.updates,
+            "wrappers": self.wrappers.state() if self._wrapped is None else self._wrapped,
             "before_cut": self._before_cut,
+            "stopped": self._stopped,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.agent.restore(state["agent"])
+        self.wrappers.restore(state["wrappers"])
         self.records = [Record(**record) for record in state["records"]]
-        self.priors, self.evaluations = list(state["priors"]), list(state["evaluations"])
-        self.diagnostics, self._before_cut = list(state["diagnostics"]), state["before_cut"]
+        self.priors, self.diagnostics = state["priors"], state["diagnostics"]
+        self.evaluations, self.updates = state["evaluations"], state["updates"]
+        self._before_cut, self._stopped = state["before_cut"], state["stopped"]
 
     def close(self) -> None:
-        for env in filter(None, (self._evaluation_env, self.env)):
-            env.close()
+        if self._evaluation:
+            self._evaluation[0].close()
+        self.env.close()
 
-    def _evaluate(self, timesteps: int, knowledge: Knowledge) -> None:
-        env = self._evaluation_env = self._evaluation_env or make_env(self.task)
-        self.evaluations += [
-            {"timesteps": timesteps} | evaluate(knowledge, env, number, self.agent.seed)
-            for number in range(1, self.schedule.evaluation_episodes + 1)
-        ]
+    def _learn_from_logs(self) -> None:
+        self._before_cut, self._stopped = None, False  # no replay could match after these updates
+        self.agent.learn(updates=self.schedule.first_updates - self.updates)
+        self.updates = self.schedule.first_updates
+        if self.schedule.evaluate_every:
+            self._evaluate(self.timesteps, self.agent.knowledge, self.wrappers.state())
+        self.settled = self.snapshot()
 
-    def _check_functions(self) -> None:
-        agent, seen = self.agent, self.agent.experience.all()
-        # A plant's rewards are paid on its true state, which noisy readings must disagree with.
-        if not agent.recipe.history and (played := seen.take(seen.episodes > 0).whole()).size:
-            world = agent.dynamics.world or KnownWorld(agent.task, agent.dynamics.device)
-            compare_with_environment(world, played, self.task.shaped_reward)
+    def _play(self, attempt: "_Attempt", stepped: Callable[[int], object]) -> None:
+        agent, schedule, due = self.agent, self.schedule, {}
+        agent.reset()
+        first = start(self.env, agent.seed, agent.episode)
+        if attempt.cut and not attempt.starts_alike(agent.read(first[0])):
+            self._keep_cut(attempt)
+            if self.limit_reached():  # it was stopped in its very last update
+                agent.update()
+                return
+        for step in steps(agent.recipe, self.env, first, agent.act, f"episode {agent.episode}"):
+            attempt.steps.append(step)
+            agent.observe(*step[:5], **step.measured)
+            if attempt.cut and not attempt.repeats(agent):
+                self._keep_cut(attempt)
+            stepped(timesteps := self.timesteps + len(attempt.steps))
+            last = step.last or timesteps >= (schedule.max_timesteps or math.inf)
+            if last:
+                agent.update()
+            if schedule.evaluate_every and timesteps % schedule.evaluate_every == 0:
+                due[timesteps] = agent.knowledge, self.wrappers.state()
+            if last:
+                break
+        # Only now, since the other environment may drive the same simulator.
+        for at, then in due.items():
+            self._evaluate(at, *then)
+        compare_with_environment(
+            agent.recipe, agent.dynamics, agent.experience.all(), agent.episode
+        )
 
-    def _record(self, timesteps: int, reward: float) -> None:
-        measured = self.agent.tally.summary()
+    def _keep_cut(self, attempt: "_Attempt") -> None:
+        """The replay has turned out otherwise, so it becomes the episode after the cut one."""
+        assert attempt.cut is not None
+        agent, events = self.agent, self.agent.events[len(attempt.before.agent.events) :]
+        self.restore(attempt.cut.state() | {"before_cut": None, "stopped": False})
+        attempt.before = self.settled = self.snapshot()
+        if attempt.steps or not self.limit_reached():
+            agent.reset()
+        for step in attempt.steps:
+            agent.observe(*step[:5], **step.measured)
+        moved = [event._replace(episode=agent.episode) for event in events]
+        agent.events[len(attempt.before.agent.events) :], attempt.cut = moved, None
+
+    def _evaluate(self, timesteps: int, knowledge: Knowledge, wrapped: State) -> None:
+        if self._evaluation is None:
+            self._evaluation = (env := make_env(self.task)), Wrappers(env)
+            if wrapped:  # its wrappers may set themselves up as they are first reset
+                start(env, self.agent.seed, 0)
+        env, wrappers = self._evaluation
+        self.evaluations = [row for row in self.evaluations if row["timesteps"] != timesteps]
+        for number in range(1, self.schedule.evaluation_episodes + 1):
+            wrappers.restore(wrapped, frozen=True)
+            row = evaluate(knowledge, env, number, self.agent.seed)
+            self.evaluations.append({"timesteps": timesteps} | row)
+
+    def _settle(self, attempt: "_Attempt", stopped: bool) -> None:
+        """Record the episode. Snapshots share the lists, so they are replaced and never changed."""
+        before, played = attempt.before, attempt.steps
+        if played or stopped:
+            measured = self.agent.tally.summary()
+            record = self._record(before.timesteps, played, measured)
+            self.records, self.priors = [*before.records, record], [*before.priors, self.prior]
+            self.diagnostics = [*before.diagnostics, measured | self.counts(record.episode)]
+            self._before_cut = None if record.finished and not stopped else before.state()
+            self._stopped = stopped
+        self.settled = self.snapshot()
+
+    def _record(self, timesteps: int, played: list[Step], measured: dict[str, float]) -> Record:
+        """It takes its own columns out of `measured`."""
         policy = "fallback" if self.agent.task.fallback else "random"
         policy = "planner" if "plan_seconds" in measured else policy
-        record = Record(self.agent.episode, timesteps, policy, reward)
+        reward = sum((step.reward for step in played), 0.0)
+        record = Record(self.agent.episode, timesteps + len(played), policy, reward)
+        if played:
+            record.finished, record.success = played[-1].last, played[-1].success
         for name in ("tune_seconds", "fit_seconds", "plan_seconds"):
             setattr(record, name, measured.pop(name, 0.0))
         record.fit_steps = round(measured.pop("fit_steps", 0))
@@ -183,13 +285,20 @@ class Trainer:
             record.model_rmse = math.sqrt(measured.pop("squared_error"))
             record.model_coverage = measured.pop("covered")
             record.information_gain = measured.pop("information")
-        self.records.append(record)
-        self.priors.append(self.prior)
-        self.diagnostics.append(measured | self.counts(record.episode))
+        return record
 
     def counts(self, episode: int) -> dict[str, int]:
         own = counts(event for event in self.agent.events if event.episode == episode)
         return {name: own[name] for name in self.agent.recipe.counted}
+
+
+def refuse_other_spaces(task: Task, learned: dict[str, Any]) -> None:
+    """`learned` is the state of an agent's task. Format 1 did not keep its spaces."""
+    if "actions" in learned and (task.observations.layout, task.actions.size) != (
+        learned["observations"],
+        Actions.from_layout(learned["actions"]).size,
+    ):
+        raise InputError("env has other spaces than the environment that this agent was made for.")
 
 
 def train(
@@ -199,23 +308,14 @@ def train(
     callback: Callable[[dict[str, Any]], bool | None] | None,
     progress: bool,
 ) -> None:
-    """`Agent.train`. Its reward function is taken to be shaped as its user meant."""
+    """`Agent.train`."""
     checks.whole_number("timesteps", timesteps)
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of an episode's record, not {callback!r}.")
-    given, own = Task.of(env), agent.task
-    if (given.observations.layout, given.actions.size) != (
-        own.observations.layout,
-        own.actions.size,
-    ):
-        raise InputError("env has other spaces than the environment that this agent was made for.")
-    trainer = Trainer(
-        agent, env, TaskSettings("", shaped_reward=True), Schedule(max_timesteps=timesteps)
-    )
+    refuse_other_spaces(Task.of(env), agent.task.state())
+    trainer = Trainer(agent, env, TaskSettings(""), Schedule(max_timesteps=timesteps))
     with own_global_generators():
-        for record in trainer.run(progress):
-            if (
-                callback is not None
-                and callback(asdict(record) | trainer.counts(record.episode)) is False
-            ):
+        for record in filter(None, trainer.run(progress)):
+            row = asdict(record) | trainer.counts(record.episode)
+            if callback is not None and callback(row) is False:
                 break
