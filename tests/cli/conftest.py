@@ -51,6 +51,7 @@ class Commands:
 def proxygp(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path.parent / "state"))
     monkeypatch.setattr(sys, "path", sys.path.copy())
     # Hydra composes each config twice, the first time to read a mode that no test sets.
     monkeypatch.setattr(Hydra, "get_mode", lambda *_, **__: None)

@@ -27,6 +27,7 @@ from proxygp.cli.replaying import with_replay
 from proxygp.errors import InputError, RunError, SettingError
 from proxygp.reporting.settings import flattened
 from proxygp.settings import CONFIG_KEYS
+from proxygp.storage import write_json
 
 _PLUGINS = {
     "hydra/launcher/": "'proxygp[launchers]'",
@@ -70,7 +71,10 @@ def _run_job(command: str, config: DictConfig) -> float | None:
     """This is what launchers run, perhaps in another process. Sweepers optimise its result."""
     job = Job.current(command)
     try:
-        settings = _typed(config)
+        job.config = settings = _typed(config)
+        if job.may_continue and (earlier := job.earlier_attempt()).get("status") == "finished":
+            print(f"The job in {job.directory} has already finished.")
+            return earlier.get("score")
         with (
             local_job(job),
             terminable(),
@@ -79,7 +83,10 @@ def _run_job(command: str, config: DictConfig) -> float | None:
             time_limit(job),
         ):
             warnings.showwarning = _show_warning
-            return importlib.import_module(f"proxygp.cli.commands.{command}").run(settings, job)
+            score = importlib.import_module(f"proxygp.cli.commands.{command}").run(settings, job)
+        if score is not None and (record := job.earlier_attempt()):  # for a repeated sweep
+            write_json(job.directory / "run.json", record | {"score": score})
+        return score
     except (InputError, RunError) as error:
         if isinstance(error, SettingError):
             error.setting = CONFIG_KEYS.get(error.setting, error.setting)

@@ -1,8 +1,10 @@
 """What Hydra knows about the running job, as plain data."""
 
+import json
 import os
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,10 +13,11 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
+from proxygp.cli import trust
 from proxygp.errors import InputError
 from proxygp.reporting.settings import override_key
 from proxygp.reporting.sweep_record import read_sweep
-from proxygp.storage import user_path
+from proxygp.storage import read_json, user_path
 
 if TYPE_CHECKING:
     from proxygp.reporting.run_record import RunRecord
@@ -33,6 +36,7 @@ class Job:
     variant: str = ""  # the swept settings other than the seed
     launcher: str = "BasicLauncher"
     hydra: dict[str, Any] = field(default_factory=dict, repr=False)
+    config: Any = field(default=None, repr=False)
 
     @classmethod
     def current(cls, command: str) -> "Job":
@@ -71,7 +75,19 @@ class Job:
         began_in = Path(origin["launched_from"])
         return replace(self, launched_from=began_in) if began_in.is_dir() else self
 
+    def earlier_attempt(self) -> dict[str, Any]:
+        """The `run.json` that this very command left here, if it is one that starts afresh."""
+        with suppress(InputError, KeyError, TypeError):
+            record = read_json(self.directory / "run.json", "run record")
+            origin = record["origin"]
+            given = self.command, json.loads(json.dumps(asdict(self.config)))
+            if self.command != "train" and (origin["command"], origin["config"]) == given:
+                return record
+        return {}
+
     def refuse_used_directory(self) -> None:
+        if self.earlier_attempt().get("status") in ("running", "stopped", "failed"):
+            return
         if found := [name for name in _RESULTS if (self.directory / name).exists()]:
             resumable = self.command in ("train", "figure")
             raise InputError(
@@ -81,13 +97,16 @@ class Job:
 
     def describe(self, config: Any) -> dict[str, Any]:
         """How the run was started: the part of `run.json` that a resumed run inherits."""
-        return {
+        origin = {
+            "id": secrets.token_hex(6),
             "command": self.command,
             "config": asdict(config),
             "overrides": self.overrides,
             "choices": self.choices,
             "launched_from": str(self.launched_from),
         }
+        trust.vouch_for(origin)
+        return origin
 
     @contextmanager
     def recording(self, origin: dict[str, Any]) -> Iterator["RunRecord"]:

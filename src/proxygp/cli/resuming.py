@@ -4,14 +4,15 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from proxygp.cli import trust
 from proxygp.cli.job import Job
 from proxygp.cli.schemas.control import TrainConfig
 from proxygp.control.settings import AUTO
 from proxygp.errors import InputError
 from proxygp.reporting.settings import flattened, override_key
 
-_LIMITS = ("episodes", "max_timesteps")
-_CHOICES = ("value", "world", "history")
+_LIMITS = ("episodes", "max_timesteps", "updates")
+_CHOICES = ("value", "world.name", "history")
 
 
 def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str, Any]:
@@ -22,6 +23,7 @@ def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str
     before, now = flattened(origin["config"]), flattened(asdict(config))
     keys: Iterable[str] = before.keys() | now.keys()
     if config.resume is not None:
+        trust.require(origin, config.trust)
         named = {override_key(override) for override in job.overrides}
         groups = named & job.choices.keys()
         before |= {group: origin["choices"].get(group) for group in groups}
@@ -30,16 +32,19 @@ def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str
         keys = groups | {k for k in keys if any(f"{k}.".startswith(f"{n}.") for n in values)}
     else:  # the run has made these choices already
         now |= {key: before[key] for key in _CHOICES if now[key] == AUTO}
+        if trust.unvouched(origin):  # this command names them, and says where
+            origin = origin | {"launched_from": str(job.launched_from)}
     for key in sorted(keys):
-        if key not in ("resume", "device", *_LIMITS) and before.get(key) != now.get(key):
+        if key not in ("resume", "trust", "device", *_LIMITS) and before.get(key) != now.get(key):
             raise InputError(
                 f"{key} is {before.get(key)} in the earlier run and {now.get(key)} now. Only "
-                "episodes=, max_timesteps= and device= may change when a run continues: drop the "
-                "setting, or start a new run in another directory."
+                "episodes=, max_timesteps=, updates= and device= may change when a run continues: "
+                "drop the setting, or start a new run in another directory."
             )
     changes = {key: now[key] for key in ("device", *_LIMITS) if key in keys}
     if config.resume is None:  # a repeated sweep does not shorten a job that was extended alone
         changes |= {key: max(before[key], now[key], key=_or_endless) for key in _LIMITS}
+        changes["updates"] = max(before["updates"] or 0, now["updates"] or 0) or None
     return origin | {"config": origin["config"] | changes}
 
 

@@ -16,6 +16,7 @@ from proxygp.cli.job import Job
 from proxygp.errors import RunError, Terminated
 
 POLL_SECONDS = 0.2
+_REPEATED = ("episodes=", "max_timesteps=", "updates=", "trust=")
 
 
 @contextmanager
@@ -107,11 +108,11 @@ def resume_advice(command: str, job: Job) -> Iterator[None]:
     except (KeyboardInterrupt, RunError):
         if job.sweep is None:  # a sweep is advised on as a whole
             # An extension may not have reached the checkpoint.
-            extension = [o for o in job.overrides if o.startswith("episodes=")]
+            extension = [o for o in job.overrides if o.startswith(_REPEATED)]
             advise(command, [f"resume={job.directory}", *extension])
         raise
 
 
 def advise(command: str, arguments: Sequence[str]) -> None:
     line = f"proxygp {command} {shlex.join(arguments)}"
-    print(f"\nStopped. To continue from the last finished episode:\n  {line}", file=sys.stderr)
+    print(f"\nStopped. To continue:\n  {line}", file=sys.stderr)
