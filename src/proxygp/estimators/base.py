@@ -194,7 +194,9 @@ class Estimator(BaseEstimator, Settings):
         encoding = None if self.columns_ is None else Encoding.from_dict(self.columns_)
         if self.model_.form != TABLE:
             X = arrays.flattened(X, self.model_.form)
-        return arrays.later_inputs(self, X, encoding)
+        x = arrays.later_inputs(self, X, encoding)
+        self.model_.refuse_gaps_in_codes(x)
+        return x
 
     def _start(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
         form = TABLE if self._given_module() is None else arrays.form_of(X)
@@ -231,6 +233,7 @@ class Estimator(BaseEstimator, Settings):
 
     def _learn(self, rows: Batch, targets: Tensor) -> None:
         model, gaps, x = self.model_, self._gaps, rows.x
+        model.refuse_gaps_in_codes(x)
         weights = None if rows.weights is None else rows.weights / self._weight_unit
         known = x if model.tuning is None else model.x
         if gaps.any_in(x):
