@@ -10,6 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from proxygp import Agent
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.spread import Spread
+from proxygp.control.task.task import Task
+from proxygp.control.worlds.base import Steps
 from proxygp.control.worlds.calibration import OnlineCalibration
 from proxygp.control.worlds.endings import Endings, running_rewards
 from proxygp.control.worlds.outcomes import price_of_information
@@ -126,7 +128,7 @@ class Transfers(TorchDispatchMode):
 
 def test_a_planned_step_makes_at_most_ten_transfers(monkeypatch):
     state = fitted(0, angles=[0], errors=3.0, compiled=False).state()
-    for module in ("base", "networks.ensemble"):
+    for module in ("base", "ensembles.ensemble"):
         target = f"proxygp.posteriors.{module}.resolve_device"
         monkeypatch.setattr(target, lambda *_, **__: torch.device("meta"), raising=False)
     agent = Agent(ENV, angles=[0], horizon=2, width=9, members=3)
@@ -163,12 +165,18 @@ def test_calibration_finds_each_outputs_scale_and_forgets_old_errors():
     np.testing.assert_allclose(torch.cat(covered[5:]).double().mean(0), 0.95, atol=0.008)
 
 
+def ending_chances(seen, after):
+    box = Box(-1, 1, seen.actions.shape[1:])
+    task = Task.of(SimpleNamespace(observation_space=box, action_space=box))
+    return Endings(seen, task, torch.device("cpu")).probability(Steps(after, after, after))
+
+
 def test_one_new_value_is_a_smaller_risk_than_a_repeat_of_the_only_ending():
     safe = 0.1 * torch.randn(500, 4, generator=torch.Generator().manual_seed(0)).double()
     after = torch.cat([safe, torch.ones(1, 4)])
     seen = transitions(0 * after, after, after, ended=torch.arange(501) == 500)
     points = torch.tensor([[3.0, 0, 0, 0], [1.1, 1.1, 1.1, 1.1]])
-    new, known = Endings(seen, [], torch.device("cpu")).probability(points)
+    new, known = ending_chances(seen, points)
     assert new < 0.5 < known
 
 
@@ -178,8 +186,8 @@ def test_endings_match_logistic_regression():
     ended = torch.rand(50_000, generator=generator) < (x[:, 0] ** 2 + x[:, 1] - 4).sigmoid()
     features = torch.cat([x, x**2], 1)
     expected = LogisticRegression(C=1e6).fit(features, ended).predict_proba(features)[:, 1]
-    endings = Endings(transitions(1e7 + x, x, 1e7 + x, ended=ended), [], torch.device("cpu"))
-    np.testing.assert_allclose(endings.probability(1e7 + x), expected, atol=0.03)
+    found = ending_chances(transitions(1e7 + x, x, 1e7 + x, ended=ended), 1e7 + x)
+    np.testing.assert_allclose(found, expected, atol=0.03)
 
 
 def test_an_ending_takes_the_running_reward_of_the_nearest_step_in_any_order():

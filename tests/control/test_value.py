@@ -119,12 +119,29 @@ def test_auto_turns_the_value_on_for_long_runs(settings, budget, expected):
 
 def test_a_run_that_turns_out_long_hands_over_to_the_value(monkeypatch, play):
     monkeypatch.setattr(recipe, "LONG_RUN", 35)
+    monkeypatch.setattr(knowledge, "_CATCH_UP_ROWS", 50)
     agent, stages = Agent(Line(), random_steps=20, learn_every=20, horizon=2, tune_rows=30), []
     for _ in range(5):
         play(agent, Line(), 10)
         stages.append((type(agent.dynamics) is NetworkDynamics, agent.knowledge.value is not None))
     assert stages == [(False, False)] * 3 + [(True, True)] * 2
     assert agent.knowledge.value.rows == agent.dynamics.rows == 40
+
+
+def test_a_late_handover_is_spread_over_updates_and_survives_saving(monkeypatch, play):
+    monkeypatch.setattr(recipe, "LONG_RUN", 35)
+    monkeypatch.setattr(knowledge, "_CATCH_UP_ROWS", 10)
+    agent = Agent(
+        Line(), random_steps=20, learn_every=5, horizon=2, tune_rows=30, learner={"width": 16}
+    )
+    learned = []
+    for _ in range(12):
+        play(agent := pickle.loads(pickle.dumps(agent)), Line(), 5 if agent.episode else 20)
+        value = (agent.knowledge.apprentice or agent.knowledge).value
+        learned.append(value.rows if value else 0)
+        assert agent.dynamics.rows == agent.experience.size
+    assert learned == [0, 0, 0, 0, 10, 20, 30, 40, 50, 60, 70, 75]
+    assert isinstance(agent.dynamics, NetworkDynamics) and agent.knowledge.apprentice is None
 
 
 def test_the_networks_refuse_a_key_that_they_cannot_follow():

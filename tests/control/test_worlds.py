@@ -7,11 +7,12 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 
-from proxygp import Agent
+from proxygp import Agent, World
 from proxygp.control.data.experience import Transitions
 from proxygp.control.objective.objective import Objective
 from proxygp.control.objective.terms import TerminalValue, reward
 from proxygp.control.worlds.base import Steps
+from proxygp.storage import write_json
 
 ENV = SimpleNamespace(observation_space=Box(-99, 99, (3,)), action_space=Box(-2, 2, (1,)))
 FAR = torch.tensor([0, 0, 1e6]).double()
@@ -45,7 +46,19 @@ def taught(seen, **settings):
     return agent
 
 
+class Perturbed(World):
+    """The true dynamics, with members that part beyond the data."""
+
+    def learn(self, states, actions, next_states):
+        pass
+
+    def step(self, states, actions):
+        stray = 1e-3 * states[:, :1] ** 2 + 1e-4
+        return moved(states.double(), actions) + torch.tensor([-1, 1])[:, None, None] * stray
+
+
 WORLDS = {
+    "own": {"world": Perturbed()},
     "known": {"reward": paid, "termination": ended, "dynamics": moved},
     "posterior": {"world": "posterior", "width": 16, "members": 3},
     "networks": {"world": "networks"},
@@ -89,6 +102,31 @@ def test_doubt_is_greater_away_from_the_data(world):
     assert near is None if world.task.dynamics else far.mean() > 3 * near.mean() > 0
 
 
+@pytest.mark.parametrize("name", ["own", "posterior", "networks"])
+def test_intervals_and_drawn_noise_match_a_noisy_system(name):
+    def noisy(count, seed):
+        seen, generator = rows(count, seed), torch.Generator().manual_seed(seed)
+        return seen._replace(
+            next_states=seen.next_states + 0.03 * torch.randn(count, 3, generator=generator)
+        )
+
+    agent = taught(
+        noisy(200, 0),
+        random_steps=0,
+        **WORLDS[name] | ({"world": Perturbed()} if name == "own" else {}),
+    )
+    for seed in (1, 2):
+        agent.experience.add(noisy(100, seed))
+        agent.learn()
+    world, (_, states, actions, _, after, _) = agent.dynamics.world, noisy(1000, 3)
+    mean, deviation = world.predicted(states, actions)
+    assert 0.9 < ((after - mean).abs() < 1.96 * deviation).double().mean() < 0.99
+    still = world.step(states, actions).next_states
+    for share in (1, 0.5):
+        drawn = world.drawing(share).step(states, actions, noise=torch.Generator()).next_states
+        assert float((drawn - still).std()) == pytest.approx(0.03 * share, rel=0.35)
+
+
 def test_a_plans_value_is_discounted_weighted_by_survival_and_ends_on_the_value():
     world = Agent(ENV, **WORLDS["known"]).dynamics.world
     terms = reward, TerminalValue(lambda states: 10 + 0 * states[:, 0], 0.5)
@@ -110,6 +148,20 @@ def test_the_twin_finds_each_outputs_inputs_and_the_default_prior_does_not_look(
     tuned = scales(angles=[1])
     assert tuned.argmax(1).tolist() == [1, 4, 4] and (tuned.sort(1).values[:, -2] < 0.7).all()
     np.testing.assert_allclose(scales(prior="default"), 1)
+
+
+@pytest.mark.parametrize("source", ["posterior", "networks"])
+def test_a_prior_file_of_either_kind_of_run_is_the_networks_prior(tmp_path, source):
+    report = taught(rows(40), world=source, random_steps=0).dynamics.prior_report
+    write_json(path := tmp_path / "prior.json", report)
+    agent = taught(rows(40, 1), world="networks", random_steps=0, prior_file=path)
+    stack, given = agent.dynamics._motion.stacks["motion"], report["outputs"][1]["hyperparameters"]
+    first, _, last, _ = (layer[1].square() for layer in stack.shape.split(stack.scales))
+    weights = np.array(given["erf.weight_variance"])
+    expected = [*(weights + 0.01 * weights.mean()), given["erf.bias_variance"]]
+    np.testing.assert_allclose(first[:, 0], expected, rtol=1e-4)
+    assert float(last[0].sum()) == pytest.approx(given["erf.output_variance"], rel=1e-4)
+    assert float((stack.anchors / stack.scales).std()) == pytest.approx(1, abs=0.03)
 
 
 def test_an_output_that_was_constant_is_predicted_on_its_scale_once_it_moves():
@@ -141,7 +193,29 @@ def test_a_flag_is_imagined_on_or_off_as_often_as_it_really_is(device):
         assert len(drawn[:, 0].unique()) == 1000
 
 
-def test_a_wide_state_shares_one_trunk():
+def test_a_wide_state_leads_with_what_matters_and_hides_its_noise():
+    """Entries 0 to 2 move as usual, 3 is noise that the reward reads, and the rest is idle noise."""
+    env = SimpleNamespace(observation_space=Box(-9, 9, (60,)), action_space=ENV.action_space)
+
+    def wide(count, seed):
+        seen, generator = rows(count, seed), torch.Generator().manual_seed(seed)
+        before, after = torch.randn(2, count, 57, generator=generator).double()
+        states, after = torch.cat([seen.states, before], 1), torch.cat([seen.next_states, after], 1)
+        return seen._replace(states=states, next_states=after, rewards=seen.rewards + states[:, 3])
+
+    agent = Agent(env, value=False, world="networks", tune_rows=60, random_steps=0, device="cpu")
+    for count in (100, 200):  # the second is screened again
+        agent.experience.add(wide(count, count))
+        agent.learn()
+    world, (_, states, actions, rewards, after, _) = agent.dynamics.world, wide(200, 1)
+    assert world.shown.nonzero()[:, 0].tolist() == [0, 1, 2, 3]
+    steps = world.step(states, actions)
+    errors = (steps.next_states - after).square().mean(0).sqrt()
+    assert errors[:3].max() < 0.02 and errors[3:].mean() < 1.25  # no change would err by √2
+    assert (steps.rewards - rewards).abs().mean() < 0.2
+
+
+def test_a_state_of_many_copies_is_served_by_the_trunk():
     env = SimpleNamespace(observation_space=Box(-9, 9, (70,)), action_space=Box(-1, 1, (1,)))
     agent = Agent(env, value=False, world="networks", random_steps=0, device="cpu")
     actions = torch.linspace(-1, 1, 80).double()[:, None]

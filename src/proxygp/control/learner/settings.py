@@ -39,7 +39,8 @@ class LearnerSettings(Keys):
 
     boldness: Annotated[float | None, partial(checks.number, most=1)] = None
     tolerance: Positive = 0.02
-    swing_rows: Positive = 4000.0
+    surplus: Positive = 0.05
+    swing_rows: Positive = 6000.0
     bold_optimism: Share = 0.4
     sober_optimism: Share = 0.1
     bold_noise: Amount = 0.3

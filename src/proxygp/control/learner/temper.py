@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 from proxygp.control.learner.settings import LearnerSettings
 
 _MEMORY_ROWS = 1000
-_RECOVERY = 0.25  # trust returns this much more slowly than it is lost
 _DISCOUNT = 0.99  # for each step of the simulator
 
 
@@ -14,6 +13,7 @@ class Temper(NamedTuple):
     """A bold learner trusts its higher critic and a calm world, which finds new behaviour fast.
 
     It stays so while real steps pay what its value promised. Where they fall short, it sobers.
+    Where they pay clearly more, there is still much to find, and it grows bold again.
     """
 
     boldness: float = 1.0
@@ -24,9 +24,8 @@ class Temper(NamedTuple):
         if not math.isfinite(shortfall):
             return self
         lately = shortfall + (self.shortfall - shortfall) * math.exp(-rows / _MEMORY_ROWS)
-        excess = min(1.0, max(-1.0, lately / keys.tolerance - 1))
-        change = excess * (1 if excess > 0 else _RECOVERY) * rows / keys.swing_rows
-        return type(self)(min(1.0, max(0.0, self.boldness - change)), lately)
+        speed = _share(-lately / keys.surplus - 1) - _share(lately / keys.tolerance - 1)
+        return type(self)(_share(self.boldness + speed * rows / keys.swing_rows), lately)
 
     def between(self, sober: float, bold: float) -> float:
         return sober + (bold - sober) * self.boldness
@@ -34,3 +33,7 @@ class Temper(NamedTuple):
     def discount(self, repeat: int, ends: bool, keys: LearnerSettings) -> float:
         """Where episodes end, a sober learner looks further ahead, to see the end coming."""
         return 1 - (1 - _DISCOUNT**repeat) / self.between(keys.foresight if ends else 1, 1)
+
+
+def _share(number: float) -> float:
+    return min(1.0, max(0.0, number))

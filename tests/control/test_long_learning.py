@@ -1,0 +1,140 @@
+"""What a long run's learner achieves, against the optimum of a linear system."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from scipy.linalg import solve_discrete_are
+
+from proxygp import Agent
+from proxygp.control.data.experience import Transitions
+from proxygp.control.learner.settings import LearnerSettings
+from proxygp.control.learner.temper import Temper
+from proxygp.errors import InputError
+
+A, B = np.array([[1, 0.2], [0, 1]]), np.array([[0], [0.2]])
+SMALL = {"width": 32, "batch": 64, "imagined": 32, "learning_rate": 0.003}
+KEYS = {"value": True, "discount": 0.95, "learner": SMALL, "tune_rows": 50, "device": "cpu"}
+
+
+class Puck(gymnasium.Env):
+    """A push moves it only a step later, so plans of one step need the value to earn anything."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = gymnasium.spaces.Box(-3, 3, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.steps = self.np_random.uniform(-1, 1, 2), 0
+        return self.x, {}
+
+    def step(self, action):
+        self.x, self.steps = A @ self.x + B @ action, self.steps + 1
+        return self.x, -float(self.x[0] ** 2 + 0.05 * action[0] ** 2), False, self.steps == 15, {}
+
+
+def towards(goal):
+    return lambda state, action, after: -((after[..., 0] - goal) ** 2) - 0.05 * action[..., 0] ** 2
+
+
+def cost(act, goal=0.0):
+    total = 0.0
+    for x in np.array([[1, 0], [-0.8, -0.3], [0.5, 0.6], [-0.9, 0.4]]):
+        for _ in range(20):
+            x = A @ x + B @ (action := np.ravel(act(x)))
+            total += (x[0] - goal) ** 2 + 0.05 * action[0] ** 2
+    return total
+
+
+def optimum(goal=0.0):
+    p = solve_discrete_are(A, B, np.diag([1.0, 0]), [[0.05]])
+    gain = np.linalg.solve(0.05 + B.T @ p @ B, B.T @ p @ A)
+    return cost(lambda x: (-gain @ (x - [goal, 0])).clip(-3, 3), goal)
+
+
+def by_policy(agent):
+    policy = agent.policy()
+    return lambda x: policy(x[None]).numpy()
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return Agent(Puck(), horizon=1, random_steps=150, **KEYS).train(Puck(), 500, progress=False)
+
+
+def test_a_task_that_needs_the_value_is_learned_and_planning_does_no_harm(trained):
+    policy, planner = cost(by_policy(trained)), cost(lambda x: trained.predict(x)[0])
+    assert cost(lambda x: [0]) > 10 * optimum()
+    assert policy < 1.2 * optimum() and planner < min(1.2 * optimum(), 1.1 * policy)
+
+
+def test_a_new_reward_gets_a_new_policy_and_the_same_reward_keeps_its_own(trained, tmp_path):
+    trained.save(path := tmp_path / "agent.pt")
+    moved = Agent.load(path, reward=towards(0.7))
+    assert cost(by_policy(moved), 0.7) < 1.2 * optimum(0.7) < 0.7 * cost(by_policy(trained), 0.7)
+    moved.save(path)
+    for goal, same in ((0.7, True), (0.6, False)):
+        again = Agent.load(path, reward=towards(goal), learner={"updates_per_row": 0.1})
+        assert again.policy()([[0.1, 0]]).equal(moved.policy()([[0.1, 0]])) == same
+
+
+def test_a_log_alone_gives_a_policy(trained):
+    agent = Agent(Puck(), **KEYS | {"value": "auto"})
+    with pytest.raises(InputError, match="nothing to learn from"):
+        agent.learn(updates=10)
+    agent.experience.add(Transitions(*trained.experience.all().take(slice(250))))
+    assert cost(by_policy(agent.learn(updates=1500))) < 1.3 * optimum()
+    assert (
+        agent.knowledge.value._critics.steps == 1500 and not agent.knowledge.value.temper.boldness
+    )
+
+
+def test_a_value_that_promises_too_much_loses_its_boldness(trained):
+    knowledge, seen = trained.knowledge, trained.experience.all()
+    value, more = knowledge.value, Transitions(*map(torch.cat, zip(seen, seen, strict=True)))
+
+    def temper(extra):
+        rewards = torch.cat([seen.rewards, seen.rewards + extra])
+        return value.tempered(more._replace(rewards=rewards), knowledge.objective, False).temper
+
+    assert temper(-5).boldness < value.temper.boldness - 0.05 and temper(5).boldness >= value.temper.boldness
+
+
+def test_boldness_follows_the_evidence_and_not_the_clock():
+    keys, kept, broken = LearnerSettings(), Temper(), Temper()
+    for _ in range(400):
+        kept, broken = kept.after(0, 50, keys), broken.after(1, 50, keys)
+    assert (kept.boldness, broken.boldness) == (1, 0)
+    assert [broken.discount(1, ends, keys) for ends in (False, True)] == pytest.approx(
+        [0.99, 0.995]
+    )
+    for _ in range(100):
+        broken = broken.after(-1, 50, keys)
+    assert 0 < broken.boldness < 1
+
+
+@pytest.mark.parametrize("size", [3, 6])
+def test_an_update_reads_nothing_back_from_its_device(monkeypatch, size):
+    """Tensors on `meta` have no values, and refuse to mix with those on the CPU."""
+    meta = torch.device("meta")
+    monkeypatch.setattr("proxygp.nets.compiled.resolve_device", lambda *_, **__: meta)
+    env = Puck()
+    env.observation_space = gymnasium.spaces.Box(-9, 9, (size,))
+    agent = Agent(env, angles=[0], **KEYS | {"world": {"own_networks": 4}, "prior": "default"})
+    rows = torch.rand(60, 2 * size + 2, generator=torch.Generator().manual_seed(0)).double()
+    states, after, actions, rewards = rows.split([size, size, 1, 1], 1)
+    ended = (rewards[:, 0] > 0.9).double()
+    seen = Transitions(0 * ended, states, actions, rewards[:, 0], after, ended)
+    # Choosing the layout is tuning, which happens a few times in a run, on the CPU.
+    monkeypatch.setattr(
+        "proxygp.control.worlds.layout.Layout.screened",
+        lambda old, *_: old._replace(leading=torch.arange(3), shown=torch.arange(size) < 5),
+    )
+    monkeypatch.setattr("proxygp.nets.stack.Stack.take_from", lambda *_: None)
+    dynamics = agent.dynamics.learned(seen.take(slice(4)))
+    objective = agent.knowledge._steps_objective(dynamics.world, 1)
+    value = agent.recipe.value(size)
+    for end in (2, 4):
+        value = value.learned(lambda: seen.take(slice(end)), objective)  # noqa: B023
+    assert value._critics.steps == 16 and value.policy.weights.is_meta
+    assert {(s.weights.device, s.steps) for s in dynamics._motion.stacks.values()} == {(meta, 6)}

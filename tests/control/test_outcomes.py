@@ -1,0 +1,57 @@
+"""Learned rewards and endings, in short runs and long ones."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+
+from proxygp import Agent
+from proxygp.control.data.experience import Transitions
+
+ENV = SimpleNamespace(observation_space=Box(-99, 99, (2,)), action_space=Box(-1, 1, (1,)))
+
+
+def taught(states, actions, rewards, after, ended, **settings):
+    agent = Agent(ENV, value=False, tune_rows=60, device="cpu", random_steps=0, **settings)
+    agent.experience.add(Transitions(0 * rewards, states, actions, rewards, after, ended.double()))
+    return agent.learn()
+
+
+@pytest.mark.parametrize(("world", "count"), [("posterior", 80), ("networks", 400)])
+@pytest.mark.parametrize("cause", ["state", "action"])
+def test_an_ending_and_its_pay_may_depend_on_what_the_next_state_hides(world, count, cause):
+    def steps(count, seed):
+        points = 2 * torch.rand(count, 3, generator=torch.Generator().manual_seed(seed)) - 1
+        states, actions = points.double().split([2, 1], 1)
+        margin = states[:, 1] if cause == "state" else actions[:, 0]
+        pay = (10 - 3 * (actions[:, 0] - states[:, 0]) ** 2) * (margin > 0)
+        return (states, actions, pay, states * torch.tensor([1, 0]), margin > 0), margin.abs() > 0.4
+
+    agent, ((states, actions, pay, _, ended), clear) = (
+        taught(*steps(count, 0)[0], world=world),
+        steps(200, 1),
+    )
+    found = agent.dynamics.world.step(states, actions)
+    assert torch.equal(found.ending[clear] > 0.5, ended[clear])
+    assert (found.rewards - pay)[clear].abs().mean() < 0.6
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_frozen_agent_does_not_chase_a_learned_reward_beyond_the_states_seen(side):
+    """All that it has seen says that further is better. Unseen, the best place is at 2."""
+    points = 2 * torch.rand(60, 3, generator=torch.Generator().manual_seed(0)).double() - 1
+
+    def moved(states, actions):
+        speed = states[..., 1] + 0.3 * actions[..., 0]
+        return torch.stack([states[..., 0] + 0.1 * speed, speed], -1)
+
+    states, actions = points.split([2, 1], 1)
+    after = moved(states, actions)
+    agent = taught(states, actions, -(side * after[:, 0] - 2).abs(), after, points[:, 0] > 9)
+    state, places = torch.zeros(2).double(), []
+    for _ in range(25):
+        state = moved(state, torch.tensor(agent.act(state.numpy(), explore=False)))
+        places.append(side * float(state[0]))
+    assert max(places) < 1.5 and np.mean(places[-5:]) > 0.6
