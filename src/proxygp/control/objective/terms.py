@@ -11,7 +11,7 @@ from proxygp.control.worlds.base import Steps, World
 
 Term = Callable[[Steps], Tensor]
 
-_PROBES = 60
+_PROBES, _DOUBTED_ROWS, _SURE = 60, 1000, 0.9
 
 
 def reward(steps: Steps) -> Tensor:
@@ -44,6 +44,20 @@ class Bonus:
         doubt = torch.zeros_like(before[..., 0]) if steps.doubt is None else steps.doubt
         parts = (part.float() for part in (before, steps.actions, after, doubt))
         return self.weight * self.function(*parts).double()
+
+
+class Shyness:
+    """A cost for more doubt than the world has on nearly all of its own rows."""
+
+    def __init__(self, world: World, seen: Transitions, price: float) -> None:
+        rows = seen.take(torch.linspace(0, seen.size - 1, _DOUBTED_ROWS).long())
+        steps = world.step(rows.states.to(world.device), rows.actions.to(world.device), True)
+        self._price, self._usual = price, 0 if steps.doubt is None else steps.doubt.quantile(_SURE)
+
+    def __call__(self, steps: Steps) -> Tensor:
+        if steps.doubt is None:
+            return torch.zeros((), dtype=torch.float64)
+        return (steps.doubt - self._usual).clamp_min(0).log1p().double() * (-self._price / 2)
 
 
 class Straying:
