@@ -20,7 +20,7 @@ _SOURCE = Path(__file__).with_name("stack.cpp")
 _ARGUMENTS: dict[str, list[Any]] = {
     "forward": [*[_POINTER] * 2, *[_INT] * 2],
     "backward": [*[_POINTER] * 3, *[_INT] * 3],
-    "descend": [*[_POINTER] * 4, ctypes.c_long, *[_FLOAT] * 5],
+    "descend": [*[_POINTER] * 5, ctypes.c_long, *[_FLOAT] * 5],
 }
 
 
@@ -76,7 +76,8 @@ class CompiledStack(Stack):
         self._call("backward", *arrays, groups, rows, last)
 
     def _descend(self, rate: float, decay: float, pull: float, fast: float, slow: float) -> None:
-        arrays = (own.data_ptr() for own in (self.means, self.squares, self.scales, self.anchors))
+        own = self.means, self.squares, self.scales, self.anchors, self.pulls
+        arrays = (array.data_ptr() for array in own)
         self._call("descend", None, *arrays, len(self.weights), rate, decay, pull, fast, slow)
 
     def _call(self, name: str, kept: int | None, *arguments: float | None) -> None:
@@ -102,6 +103,7 @@ def _trial() -> list[Tensor]:
     x = torch.randn(1, 9, 3, generator=stream(0, "trial"))
     for unit in UNITS:
         stack = make(Shape(2, 3, 16, 2, 2, unit))
+        stack.anchor(stack.shape.deviations(), torch.ones(2), stream(0, "trial anchors"))
         stack.backward(y := stack.forward(x))
         stack.descend(0.01, pull=1)
         results += [y, stack.means]

@@ -222,17 +222,16 @@ extern "C" void backward(const Stack* stack, const float* x, const float* by_y, 
 
 // `Stack.descend`. `fast` and `slow` are the new gradient's shares of Adam's two moments.
 extern "C" void descend(const Stack* stack, float* means, float* squares, const float* scales, const float* anchors,
-                        long size, float rate, float decay, float pull, float fast, float slow) {
+                        const float* pulls, long size, float rate, float decay, float pull, float fast, float slow) {
 #pragma omp parallel for num_threads(stack->threads) if (stack->threads > 1)
     for (long at = 0; at < size; at += LANES) {
         const int count = std::min<long>(LANES, size - at);
         const Vec weight = load(stack->weights + at, count), scale = load(scales + at, count);
-        const Vec stray = weight - load(anchors + at, count);
         Vec slope = load(stack->gradients + at, count) + 1e-15f;  // idle moments would turn denormal
-        if (pull) slope += pull * stray / (scale * scale + 1e-12f);
+        if (pull) slope += pull * load(pulls + at, count) * (weight - load(anchors + at, count));
         Vec mean = load(means + at, count), square = load(squares + at, count);
         mean += fast * (slope - mean), square += slow * (slope * slope - square);
         store(means + at, mean, count), store(squares + at, square, count);
-        store(stack->weights + at, weight - rate * (scale * mean * inverse_root(square + 1e-16f) + decay * stray), count);
+        store(stack->weights + at, weight - rate * (scale * mean * inverse_root(square + 1e-16f) + decay * weight), count);
     }
 }

@@ -13,7 +13,7 @@ from proxygp.model.scaling import Scaler
 
 FAST, SLOW = 0.1, 0.01  # a new gradient's shares of Adam's two moments
 _MOST_GAIN = 2.0
-_ARRAYS = ("weights", "scales", "anchors", "means", "squares")
+_ARRAYS = ("weights", "scales", "anchors", "pulls", "means", "squares")
 
 # In the order of stack.cpp.
 UNITS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -85,8 +85,8 @@ class Stack:
     Each group serves an equal run of the networks, and outputs are `[networks, rows, outputs]`.
     A loss is known only by its slopes, which spares small networks autograd's overhead.
 
-    Each weight has a prior: a normal of deviation `scales` about `anchors`. Until `anchor` is
-    called, that is the standard normal.
+    Each weight takes steps in proportion to its `scales`. Once `anchor` has given it a prior, it
+    is drawn towards its `anchors` by `pulls`, the prior's precision.
     """
 
     def __init__(self, shape: Shape, generator: torch.Generator, device: torch.device) -> None:
@@ -95,8 +95,8 @@ class Stack:
         weights = deviations * torch.randn(len(deviations), generator=generator)
         shape.split(weights)[-1].zero_()
         self.weights, self.scales = weights.to(device), deviations.sign().to(device)
-        self.anchors, self.means, self.squares, self._gradients = (
-            torch.zeros_like(self.weights) for _ in range(4)
+        self.anchors, self.pulls, self.means, self.squares, self._gradients = (
+            torch.zeros_like(self.weights) for _ in range(5)
         )
 
     @property
@@ -126,27 +126,28 @@ class Stack:
     def descend(self, rate: float, decay: float = 0, pull: float = 0) -> None:
         """One step of Adam, in units of `scales`.
 
-        The loss gains `pull` times the prior's negative log density. `decay` moves the weights
-        towards their anchors apart from the loss, as in AdamW.
+        The loss gains `pull` times the prior's negative log density. `decay` is AdamW's.
         """
         self.steps += 1
         self._descend(rate, decay, pull, max(FAST, 1 / self.steps), max(SLOW, 1 / self.steps))
 
-    def anchor(self, deviations: Tensor, generator: torch.Generator) -> None:
-        """Draw each network's anchor from the prior. It starts there, but for its last layer."""
-        self.scales = deviations.to(self.weights)
-        self.anchors = self.scales * torch.randn(len(deviations), generator=generator).to(
-            self.scales
-        )
-        self.shape.split(self.anchors)[-1].zero_()
-        self.weights = self.anchors.clone()
-        self.layers[-2].mul_(0.1)
+    def anchor(self, deviations: Tensor, strengths: Tensor, generator: torch.Generator) -> None:
+        """Set the prior, whose term in each network's loss is multiplied by its `strengths`.
 
-    def change_prior(self, deviations: Tensor) -> None:
-        """An anchor stays the same number of deviations from zero."""
-        deviations = deviations.to(self.weights)
-        self.anchors = self.anchors * deviations / self.scales.clamp_min(1e-30)
-        self.scales = deviations
+        Anchors are drawn from it. Untrained networks start there, but for their last layer.
+        """
+        anchors = deviations * torch.randn(len(deviations), generator=generator)
+        self.shape.split(anchors)[-1].zero_()
+        pulls, scales = deviations.sign() / deviations.square().clamp_min(1e-12), deviations.sign()
+        for layer in self.shape.split(pulls):
+            layer *= strengths[:, None, None]
+        # An input's weights learn as fast as the prior lets it matter, beside the other inputs.
+        first = self.shape.split(deviations)[0][:, :-1]
+        self.shape.split(scales)[0][:, :-1] = first / first[..., :1].square().mean(1, True).sqrt()
+        self.anchors, self.pulls, self.scales = (p.to(self.weights) for p in (anchors, pulls, scales))
+        if not self.steps:
+            self.weights = self.anchors.clone()
+            self.layers[-2].mul_(0.1)
 
     def read_only(self, shown: Tensor) -> None:
         """Of the first inputs, those that are not `shown` get no weight, now or later."""
@@ -198,11 +199,10 @@ class Stack:
             setattr(self, name, state[name].view(len(self.weights)).to(self.weights, copy=True))
 
     def _descend(self, rate: float, decay: float, pull: float, fast: float, slow: float) -> None:
-        stray = self.weights - self.anchors
         slopes = self._gradients + 1e-15  # idle moments would turn denormal, which is slow
         if pull:
-            slopes.addcdiv_(stray, self.scales.square() + 1e-12, value=pull)
+            slopes.addcmul_(self.weights - self.anchors, self.pulls, value=pull)
         self.means.lerp_(slopes, fast)
         self.squares.lerp_(slopes.square_(), slow)
         step = (self.squares + 1e-16).rsqrt_().mul_(self.means).mul_(self.scales)
-        self.weights.sub_(step.add_(stray, alpha=decay), alpha=rate)
+        self.weights.sub_(step.add_(self.weights, alpha=decay), alpha=rate)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_TYPICAL_WEIGHT = 0.25  # of networks that learned under weight decay: the deviation of their prior
+_PULL = 0.1 / 0.25**2  # a usual noise, over the usual variance of weights that learned under decay
 _MOST_OWN_NETWORKS = 64
 _SHAPES = {"own_networks": _MOST_OWN_NETWORKS, "trunk_width": 192, "trunk_depth": 3}
 
@@ -17,7 +17,7 @@ def agent_from_3(agent: dict[str, Any]) -> None:
     if dynamics and dynamics.get("judge"):
         _networks(dynamics["judge"])
     if value := agent["value"]:
-        policy, *critics = (_anchored(stack, 1) for stack in value["stacks"])
+        policy, *critics = (_anchored(stack, 0) for stack in value["stacks"])
         value |= {"stacks": [policy, policy, *critics], "temper": [1.0, 0.0], "ends": False}
 
 
@@ -41,10 +41,10 @@ def _networks(dynamics: dict[str, Any]) -> None:
     own = len(zeros) <= _MOST_OWN_NETWORKS
     everything = zeros == 0
     dynamics["layout"] = [(everything & own).nonzero()[:, 0], everything, zeros]
-    dynamics["motion" if own else "trunk"] = _anchored(dynamics.pop("motion"), _TYPICAL_WEIGHT)
-    dynamics["outcomes"] = _anchored(dynamics["outcomes"], 1)
+    dynamics["motion" if own else "trunk"] = _anchored(dynamics.pop("motion"), _PULL)
+    dynamics["outcomes"] = _anchored(dynamics["outcomes"], 0)
     dynamics["tuned_rows"] = dynamics["tuning"]["rows"] if dynamics["tuning"] else dynamics["rows"]
 
 
-def _anchored(stack: dict[str, Any], deviation: float) -> dict[str, Any]:
-    return stack | {"scales": deviation * stack["scales"], "anchors": 0 * stack["scales"]}
+def _anchored(stack: dict[str, Any], pull: float) -> dict[str, Any]:
+    return stack | {"anchors": 0 * stack["scales"], "pulls": pull / stack["scales"].square()}

@@ -121,14 +121,14 @@ class Motion:
             first = torch.ones(len(self._names) + 1)
             first[: self._size][~layout.shown] = _IDLE
             first[:-1] /= first[:-1].norm()
-            self._set_prior(self._trunk, first, 1.0)
+            self._set_prior(self._trunk, first)
 
     def adopt(self, tuning: Tuning) -> None:
         """Give the leading networks the twin's prior."""
         if self._own is not None:
             each = deviations(tuning, *self._columns(), self._keys)
-            first, last = (part.repeat(self.members, 1) for part in each)
-            self._set_prior(self._own, first, torch.cat([last, torch.ones_like(last)], 1))
+            first, last, noise = (part.repeat(self.members, 1) for part in each)
+            self._set_prior(self._own, first, torch.cat([last, torch.ones_like(last)], 1), noise[:, 0])
 
     def state(self) -> dict[str, Any]:
         return {"layout": list(self.layout)} | {k: own.state() for k, own in self.stacks.items()}
@@ -148,16 +148,16 @@ class Motion:
             self._own = self._drawn(Shape(count, len(self._reads), *self._hidden, 2, self._unit))
 
     def _drawn(self, shape: Shape) -> Stack:
-        stack = stack_maker(self._model, "world")(shape)
-        stack.anchor(shape.deviations(), stream(self._model.seed, "anchors"))
+        self._set_prior(stack := stack_maker(self._model, "world")(shape))
         return stack
 
-    def _set_prior(self, stack: Stack, first: Tensor, last: Tensor | float) -> None:
-        prior = stack.shape.deviations(first, last)
-        if stack.steps:
-            stack.change_prior(prior)
-        else:
-            stack.anchor(prior, stream(self._model.seed, "anchors"))
+    def _set_prior(
+        self, stack: Stack, first: Tensor | None = None, last: Tensor | float = 1.0, noise: Tensor | None = None
+    ) -> None:
+        """The loss is in units of the `noise` deviation. One seed keeps each anchor's draw for life."""
+        if noise is None:
+            noise = torch.full([stack.shape.networks], self._model.noise_variance**0.5)
+        stack.anchor(stack.shape.deviations(first, last), noise, stream(self._model.seed, "anchors"))
 
     def _columns(self) -> tuple[list[str], list[str]]:
         return [self._names[i] for i in self._reads], [f"state_{i}" for i in self.layout.leading]
@@ -173,7 +173,7 @@ class Motion:
 
 
 def _to_gaussian_slopes(heads: Tensor, y: Tensor) -> None:
-    """In place. The loss is the negative log likelihood, weighted by each row's relative deviation.
+    """In place. The loss is the negative log likelihood, times each row's deviation, held fixed.
 
     Without that weight, rows that fit badly would be given up as noise (Seitzer et al., 2022).
     """
@@ -183,7 +183,6 @@ def _to_gaussian_slopes(heads: Tensor, y: Tensor) -> None:
     errors = mean.sub_(y).div_(noise).clamp_(-4, 4)
     # Outliers, and outputs that are never wrong, would drive an unbounded head away for ever.
     torch.mul((1 - errors * errors).where(beyond == 0, beyond.sign()), noise / 2, out=log_noise)
-    heads /= noise.mean(1, keepdim=True)
 
 
 def _places(wanted: Tensor, among: Tensor) -> Tensor:

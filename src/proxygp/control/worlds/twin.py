@@ -68,8 +68,8 @@ def stored_twin(path: str, size: int, actions: int) -> Tuning:
 
 def deviations(
     tuning: Tuning, inputs: list[str], outputs: list[str], keys: WorldSettings
-) -> tuple[Tensor, Tensor]:
-    """For each output: of its first weights and bias, `[inputs + 1]`, and of its last weights.
+) -> list[Tensor]:
+    """For each output: of its first weights and bias, of its last weights, and of its noise.
 
     An input that seems idle in the first rows may matter later, so each keeps a floor.
     """
@@ -80,14 +80,15 @@ def deviations(
     for first, second in circles_named(tuning.inputs, math.inf):
         both = [*places[f"sin_angle_{first}_{second}"], *places[f"cos_angle_{first}_{second}"]]
         places |= {f"state_{first}": both, f"state_{second}": both}
-    firsts, lasts = [], []
+    firsts, lasts, noises = [], [], []
     for prior in (priors[name] for name in outputs):
         tuned = _variance(prior, "weight").expand(len(tuning.inputs))
         weights = torch.stack([tuned[places.get(name, slice(None))].mean() for name in inputs])
         weights = weights + keys.relevance_floor**2 * weights.mean()
         firsts.append(torch.cat([weights, _variance(prior, "bias")]))
         lasts.append(_variance(prior, "output"))
-    return torch.stack(firsts).sqrt().float(), torch.stack(lasts).sqrt().float()
+        noises.append(weights.new_tensor([prior.noise]))
+    return [torch.stack(part).sqrt().float() for part in (firsts, lasts, noises)]
 
 
 def _variance(prior: Prior, part: str) -> Tensor:
