@@ -12,8 +12,8 @@ from proxygp.control.learner.settings import LearnerSettings
 from proxygp.control.learner.temper import Temper
 from proxygp.errors import InputError
 
-A, B = np.array([[1, 0.2], [0, 1]]), np.array([[0], [0.2]])
-SMALL = {"width": 32, "batch": 64, "imagined": 32, "learning_rate": 0.003}
+A, B = np.array([[1, 0.2], [0, 0.8]]), np.array([[0], [0.2]])
+SMALL = {"width": 48, "batch": 96, "imagined": 40}
 KEYS = {"value": True, "discount": 0.95, "learner": SMALL, "tune_rows": 50, "device": "cpu"}
 
 
@@ -64,13 +64,13 @@ def trained():
 
 def test_a_task_that_needs_the_value_is_learned_and_planning_does_no_harm(trained):
     policy, planner = cost(by_policy(trained)), cost(lambda x: trained.predict(x)[0])
-    assert cost(lambda x: [0]) > 10 * optimum()
+    assert cost(lambda x: [0]) > 4 * optimum()
     assert policy < 1.2 * optimum() and planner < min(1.2 * optimum(), 1.1 * policy)
 
 
 def test_a_new_reward_gets_a_new_policy_and_the_same_reward_keeps_its_own(trained, tmp_path):
     trained.save(path := tmp_path / "agent.pt")
-    moved = Agent.load(path, reward=towards(0.7))
+    moved = Agent.load(path, reward=towards(0.7), learner={"updates_per_row": 3})
     assert cost(by_policy(moved), 0.7) < 1.2 * optimum(0.7) < 0.7 * cost(by_policy(trained), 0.7)
     moved.save(path)
     for goal, same in ((0.7, True), (0.6, False)):

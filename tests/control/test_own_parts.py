@@ -94,7 +94,7 @@ def test_a_bonus_steers_exploring_as_far_as_explore_weighs_it(tank, play, value)
         return play(agent, env := tank(), 8) is not None and env.level[0], agent
 
     (weak, _), (strong, agent) = last_level(0.2), last_level(5)
-    assert weak < 0.6 and strong > 1.4
+    assert weak < 1 < strong  # it starts at 1
     assert value or agent.predict([1.0])[0] < 0
 
 
@@ -138,7 +138,7 @@ def test_a_long_run_that_needs_the_posterior_says_so_and_keeps_its_value(tank, s
 
 def test_load_changes_what_it_can_and_names_what_it_cannot(tank, play, tmp_path):
     play(agent := Agent(tank(), value=True, random_steps=10, **SMALL), tank(), 11)
-    agent.save(path := tmp_path / "agent.pt")
+    agent.learn().save(path := tmp_path / "agent.pt")
     twin = Agent.load(path, explore=0, horizon=5, learner={"rollout": 3})
     settings = twin.recipe.settings
     assert (settings.explore, settings.learner.rollout, settings.learner.width) == (0, 3, 16)

@@ -67,12 +67,12 @@ def test_the_priors_pull_gives_the_anchored_ridge_solution(compiled):
     stack = stack_maker(Settings(device="cpu", compiled=compiled), "test")(
         Shape(2, 3, 5, 1, 1, "erf")
     )
-    stack.anchor(stack.shape.deviations(last=2.0), seeded())
+    stack.anchor(stack.shape.deviations(last=2.0), torch.full([2], 0.1), seeded())
     x = torch.randn(1, 12, 3, generator=seeded(1))
     y, noise = x[..., :1].sin(), 0.1
     for step in range(1500):
-        stack.backward((stack.forward(x) - y) / noise)
-        stack.descend(0.05 * (1 - step / 1500), pull=1)
+        stack.backward(stack.forward(x) - y)
+        stack.descend(0.03 * (1 - step / 1500), pull=1)
     # Given the hidden units, the last layer is linear, and has a closed form.
     (hidden, last, bias), anchors = stack.layers, stack.shape.split(stack.anchors)
     for member in range(2):

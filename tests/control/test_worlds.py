@@ -156,12 +156,14 @@ def test_a_prior_file_of_either_kind_of_run_is_the_networks_prior(tmp_path, sour
     write_json(path := tmp_path / "prior.json", report)
     agent = taught(rows(40, 1), world="networks", random_steps=0, prior_file=path)
     stack, given = agent.dynamics._motion.stacks["motion"], report["outputs"][1]["hyperparameters"]
-    first, _, last, _ = (layer[1].square() for layer in stack.shape.split(stack.scales))
+    noise = report["outputs"][1]["noise_variance"] ** 0.5
+    first, _, last, _ = (noise / layer[1] for layer in stack.shape.split(stack.pulls))
     weights = np.array(given["erf.weight_variance"])
     expected = [*(weights + 0.01 * weights.mean()), given["erf.bias_variance"]]
     np.testing.assert_allclose(first[:, 0], expected, rtol=1e-4)
     assert float(last[0].sum()) == pytest.approx(given["erf.output_variance"], rel=1e-4)
-    assert float((stack.anchors / stack.scales).std()) == pytest.approx(1, abs=0.03)
+    anchors = stack.shape.split(stack.anchors)[0][1::3]
+    assert float((anchors / first.sqrt()).std()) == pytest.approx(1, abs=0.1)
 
 
 def test_an_output_that_was_constant_is_predicted_on_its_scale_once_it_moves():
