@@ -35,7 +35,7 @@ class WorldSettings(Keys):
     batch: Annotated[int, up_to(65_536)] = 64
     latest: Share = 0.2
     openings: Share = 0.05
-    learning_rate: Positive = 0.02
+    learning_rate: Positive = 0.03
     settling_rows: Positive = 400.0
     outcome_rate: Positive = 0.005
     outcome_decay: Amount = 0.07
