@@ -1,6 +1,5 @@
 """A fitted `Regressor` as a model for BoTorch's acquisition functions."""
 
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -93,14 +92,7 @@ class _Adapter(botorch_model.Model, botorch_model.FantasizeMixin):
                 mean.mT, BlockDiagLinearOperator(blocks), interleaved=False
             )
         posterior = GPyTorchPosterior(normal)
-        if posterior_transform is None:
-            return posterior
-        # Older BoTorch's transforms take no inputs.
-        takes_x = (
-            "X"
-            in signature(getattr(posterior_transform, "forward", posterior_transform)).parameters
-        )
-        return posterior_transform(posterior, X=X) if takes_x else posterior_transform(posterior)
+        return posterior if posterior_transform is None else posterior_transform(posterior, X=X)
 
     def joint(self, x: Tensor) -> Joint:
         model = self._model

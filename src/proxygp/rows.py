@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from proxygp.runtime import stream
 
+Array = NDArray[np.float64]
 Z_95 = 1.959964  # deviations on each side of a Gaussian 95% interval
 
 

@@ -13,7 +13,7 @@ from scipy import special
 from proxygp import Regressor
 from proxygp.native import compiler
 from proxygp.native.function import address
-from proxygp.posteriors.gp.compiled import library_for
+from proxygp.posteriors.gp.paths import library_for
 from proxygp.priors.architecture import Architecture
 
 pytest_plugins = ["pytester"]

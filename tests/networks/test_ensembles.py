@@ -8,7 +8,7 @@ from torch import nn
 
 from proxygp import Classifier, Regressor
 from proxygp.errors import InputError
-from proxygp.priors import registry
+from proxygp.priors.units import base
 
 QUICK = {"max_steps": 50, "members": 3, "calibrate": False}
 
@@ -106,7 +106,7 @@ class Own(GaussianProcess):
 def test_a_dotted_path_is_imported_for_the_user_and_never_for_a_file(own, tmp_path, monkeypatch):
     (tmp_path / "own_parts.py").write_text(OWN_PARTS)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(registry, "UNITS", dict(registry.UNITS))
+    monkeypatch.setattr(base, "UNITS", dict(base.UNITS))
     (x, y), plain = wave(20), {"prior": "default", "posterior": "gp", "calibrate": False}
     Regressor(**plain | own).fit(x, y).save(tmp_path / "model.pt")
     loaded = Regressor.load(tmp_path / "model.pt")

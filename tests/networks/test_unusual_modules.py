@@ -189,6 +189,9 @@ def test_use_decides_a_columns_scaling_and_its_dtype_does_not(tmp_path):
     assert np.std(real.predict(x[50:]) - y[50:]) < 0.25
     with pytest.raises(InputError, match="a row in its embedding"):
         real.predict([[4, 30_000]])
+    assert np.isfinite(real.predict([[1, np.nan]])).all()
+    with pytest.raises(InputError, match="x0 has a gap"):
+        real.predict([[np.nan, 30_000]])
 
 
 def test_tokens_may_be_floats_if_they_are_whole():

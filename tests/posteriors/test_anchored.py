@@ -4,12 +4,17 @@ import torch
 
 from proxygp.errors import InputError
 from proxygp.posteriors.anchored import Anchored
-from proxygp.posteriors.anchored.curvature import NEGLECTED_SHARE, inverse_curvature
-from proxygp.posteriors.anchored.descent import CompiledDescent, PlainDescent, descent
+from proxygp.posteriors.anchored.descent import (
+    NEGLECTED_SHARE,
+    CompiledDescent,
+    Loss,
+    PlainDescent,
+    descent,
+    inverse_curvature,
+)
 from proxygp.posteriors.anchored.lbfgs import BatchedLBFGS
-from proxygp.posteriors.anchored.loss import Loss
-from proxygp.posteriors.anchored.training import train_on_all_rows
-from proxygp.posteriors.ensembles import Networks
+from proxygp.posteriors.anchored.posterior import train_on_all_rows
+from proxygp.posteriors.ensembles.batch import Networks
 from proxygp.priors.architecture import Architecture
 from proxygp.priors.units import UNITS, Unit
 from proxygp.proxy.gp import Prior

@@ -8,8 +8,7 @@ import torch
 from proxygp.native.compiler import load_library
 from proxygp.native.function import address
 from proxygp.posteriors import POSTERIORS
-from proxygp.posteriors.gp import compiled
-from proxygp.posteriors.gp.centres import sparse_fit
+from proxygp.posteriors.gp.process import sparse_fit
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.rows import Rows
@@ -70,7 +69,7 @@ def test_every_kind_of_unit_gives_the_plain_paths(evaluated, spread):
 
 
 def test_double_precision_matches_the_kernel_where_weights_cancel(evaluated, monkeypatch):
-    monkeypatch.setattr(compiled, "_ROUNDING", 0)
+    monkeypatch.setattr("proxygp.posteriors.gp.paths._ROUNDING", 0)
     paths = fitted(EVERY_KIND, (1e-6, 1e-6), rows=70).paths(1, torch.zeros(2).double())
     torch.testing.assert_close(evaluated(paths), paths(POINTS.double().mT), atol=1e-6, rtol=1e-6)
 

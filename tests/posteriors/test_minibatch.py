@@ -5,8 +5,8 @@ import torch
 
 from proxygp.errors import InputError
 from proxygp.posteriors import POSTERIORS
-from proxygp.posteriors.ensembles import Networks
 from proxygp.posteriors.ensembles.adam import CompiledAdam, PlainAdam, Problem, Step, adam
+from proxygp.posteriors.ensembles.batch import Networks
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.rows import Rows

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from proxygp.posteriors import POSTERIORS
-from proxygp.posteriors.ensembles import NetworkPaths, Networks
-from proxygp.posteriors.members import mixing
+from proxygp.posteriors.ensembles.batch import Networks
+from proxygp.posteriors.ensembles.paths import NetworkPaths, mixtures
 from proxygp.priors.architecture import Architecture
 from proxygp.priors.units import UNITS
 from proxygp.proxy.gp import Prior
@@ -67,7 +67,7 @@ def test_jacobians_match_finite_differences(heads):
 @pytest.mark.parametrize(("rows", "spread"), [(1, 1), (43, 2), (50, 1), (77, 0)])
 def test_compiled_paths_match_plain_ones(expression, heads, outputs, rows, spread):
     networks, whitened = build(expression, 3, 4, heads, width=8, output_bias=rows > 1)
-    shares = mixing(3, 2, torch.full((outputs,), float(spread)).double(), seed=None)
+    shares = mixtures(3, 2, torch.full((outputs,), float(spread)).double(), seed=None)
     paths = NetworkPaths(networks, whitened, shares)
     assert networks.description() is not None
     if paths.compiled() is None:

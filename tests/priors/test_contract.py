@@ -10,7 +10,7 @@ import proxygp
 from proxygp.priors.architecture import Architecture
 from proxygp.priors.units import UNITS
 from proxygp.priors.units.layered import LayeredUnit
-from proxygp.proxy.evidence import evidence_with_slopes
+from proxygp.proxy.gp import evidence_with_slopes
 
 INPUTS = 2
 POINTS = torch.tensor([[0.0, 0.0], [0.3, -0.6], [-0.9, 0.2], [0.7, 0.85]], dtype=torch.float64)

@@ -8,7 +8,7 @@ import torch
 
 import proxygp
 from proxygp.errors import InputError
-from proxygp.priors import registry
+from proxygp.priors.units import base
 
 PLUGIN = """
 import proxygp
@@ -22,11 +22,11 @@ X = np.linspace(-2, 2, 30)[:, None]
 
 @pytest.fixture(autouse=True)
 def forget_own_units():
-    before = dict(registry.UNITS)
+    before = dict(base.UNITS)
     yield
-    registry.UNITS.clear()
-    registry.UNITS.update(before)
-    registry._installed.cache_clear()
+    base.UNITS.clear()
+    base.UNITS.update(before)
+    base._installed.cache_clear()
     sys.modules.pop("own_units", None)
 
 
@@ -38,7 +38,7 @@ def install(tmp_path, monkeypatch):
         (info / "METADATA").write_text("Name: own-units\nVersion: 1\n")
         (info / "entry_points.txt").write_text(f"[proxygp.units]\n{entry}\n")
         monkeypatch.syspath_prepend(tmp_path)
-        registry._installed.cache_clear()
+        base._installed.cache_clear()
 
     return package
 
@@ -99,11 +99,11 @@ def test_any_other_unit_needs_its_covariance_and_features():
 
 
 def test_a_subclass_does_not_inherit_formulas_that_it_has_outdated():
-    class Doubled(registry.UNITS["erf"]):
+    class Doubled(base.UNITS["erf"]):
         def activation(self, z):
             return 2 * z.erf()
 
-    class Scaled(registry.UNITS["erf"]):
+    class Scaled(base.UNITS["erf"]):
         def covariance(self, *arguments):
             return 4 * super().covariance(*arguments)
 
@@ -132,7 +132,7 @@ def test_a_class_may_be_defined_again():
 def test_a_stored_model_says_which_unit_is_absent(tmp_path):
     define_sine()
     fitted("sine").save(tmp_path / "model.pt")
-    del registry.UNITS["sine"]
+    del base.UNITS["sine"]
     with pytest.raises(InputError, match="If sine is a unit of your own, import its class"):
         proxygp.Regressor.load(tmp_path / "model.pt")
 

@@ -6,7 +6,7 @@ from torch.overrides import TorchFunctionMode
 
 from proxygp import architecture
 from proxygp.errors import InputError
-from proxygp.priors import sampling
+from proxygp.priors import architecture as sampling
 from proxygp.priors.architecture import Architecture
 
 ARCH = architecture("erf(depth=2) * rbf + periodic", 1)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from proxygp.proxy.spectrum import CANDIDATES, candidate_periods
+from proxygp.proxy.seasons import CANDIDATES, candidate_periods
 
 
 @pytest.mark.parametrize("period", [2.7, 12, 31])

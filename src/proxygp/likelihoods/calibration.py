@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from scipy import stats
 from torch import Tensor
 
 MOST_SPREAD = 25
@@ -26,3 +27,10 @@ def calibrate(residuals: Tensor, variances: Tensor, noise: Tensor) -> tuple[floa
 
 def gaussian_nll(residuals: Tensor, variances: Tensor) -> Tensor:
     return (residuals.square() / variances + (2 * math.pi * variances).log()) / 2
+
+
+def estimation_factor(residuals: int, inputs: int) -> float:
+    """A variance that comes from few residuals needs Student's 95% interval, not the normal one."""
+    # Each tuned length costs about one, as do the prior's two sizes and calibration's two factors.
+    degrees = max(2, residuals - inputs - 4, residuals / 2 - 1)
+    return float(stats.t.ppf(0.975, degrees) / stats.norm.ppf(0.975)) ** 2

@@ -14,16 +14,22 @@ from proxygp.errors import InputError, SettingError
 from proxygp.imports import named, no_imports
 from proxygp.likelihoods import LIKELIHOODS, Likelihood
 from proxygp.likelihoods.base import Distribution
+from proxygp.likelihoods.calibration import estimation_factor
 from proxygp.model import repeats
-from proxygp.model.calibration import calibrated
-from proxygp.model.likelihood_choice import Kinds, Twin, choose_likelihood, reweigh
-from proxygp.model.modules import module_architecture, with_module
+from proxygp.model.likelihood_choice import Kinds, Twin, best_likelihood, choose_likelihood, reweigh
 from proxygp.model.observations import Observations
 from proxygp.model.prior_choice import Columns, choose_priors
 from proxygp.model.prior_file import read_prior_file
 from proxygp.model.scaling import Scaler, outgrown
-from proxygp.model.tuning import Tuning, architecture_for, rescale_periods
+from proxygp.model.tuning import (
+    Tuning,
+    architecture_for,
+    module_architecture,
+    rescale_periods,
+    with_module,
+)
 from proxygp.posteriors import POSTERIORS, Paths, Posterior
+from proxygp.posteriors.folds import calibration_folds
 from proxygp.priors.modules import TABLE, Form
 from proxygp.progress import stages
 from proxygp.proxy.gp import Prior
@@ -63,6 +69,7 @@ class Model(Observations):
         self.form = self.module.form if self.module else form
         self._amounts = self.module.amounts if self.module else torch.tensor(True)
         self.tuning: Tuning | None = None
+        self.optimism = self.y.new_ones(len(targets))  # by which tuning understates held-out errors
         self.posterior = self._new_posterior()
         self.tune_seconds = self.fit_seconds = 0.0  # of the last `learn`
         self.given_tuning = read_prior_file(
@@ -340,5 +347,20 @@ class Model(Observations):
 
     def _calibrated(
         self, rows: Rows, priors: Sequence[Prior], kinds: Sequence[Kinds]
-    ) -> list[Likelihood] | None:
-        return calibrated(self, rows, priors, kinds, self.y.new_ones(len(self.targets)))
+    ) -> list[Likelihood]:
+        """Each likelihood, fitted to the rows of held-out folds. Empty if nothing is held out."""
+        assert self.tuning is not None
+        if not self.settings.calibrate or (folds := calibration_folds(rows, self.settings)) is None:
+            return []
+        held = self.given_rows().take(folds >= 0)
+        moments = self.y_scaler.undo_moments(self.posterior.held_out(rows, priors, folds))
+        moments = moments._replace(noise=moments.noise / held.weights)
+        # Rows that tuning never saw are not flattered by it.
+        doubt = 1 + (self.optimism - 1) * self.tuning.rows / rows.size
+        doubt *= estimation_factor(len(held.groups.unique()), len(self.inputs))
+        likelihoods = []
+        for i, own in enumerate(self.likelihoods):
+            alike = [kind for kind in kinds[i] if kind.latent is own.latent]
+            best = best_likelihood(alike, held.x, held.y[:, i], moments.output(i))
+            likelihoods.append(best.widened(float(doubt[i])))
+        return likelihoods

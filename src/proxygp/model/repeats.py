@@ -68,11 +68,8 @@ class Known:
         known = means.x[(repeated := (counts[:, 0] > 1).nonzero()[:, 0])]
         numbers = numbered(torch.cat([known, x.detach()]))[len(known) :]
         place = torch.cat([repeated, repeated.new_tensor([-1])])[numbers.clamp_max(len(known))]
-        self._repeated, self._means, self._counts = (
-            (place >= 0)[:, None],
-            means.take(place),
-            counts[place],
-        )
+        self._repeated = (place >= 0)[:, None]
+        self._means, self._counts = means.take(place), counts[place]
         self._shares = self._counts * correlation / (1 + (self._counts - 1) * correlation)
 
     def values(self, values: Tensor) -> Tensor:
@@ -85,9 +82,6 @@ class Known:
         if noise is None:
             return moments._replace(mean=mean)
         of_mean = noise / self._means.weights
-        variance = (of_mean + (mean - self._means.y).square()).where(
-            self._repeated, moments.variance
-        )
-        return Moments(
-            mean, variance, (of_mean * self._counts).where(self._repeated, moments.noise)
-        )
+        variance = of_mean + (mean - self._means.y).square()
+        noise = (of_mean * self._counts).where(self._repeated, moments.noise)
+        return Moments(mean, variance.where(self._repeated, moments.variance), noise)

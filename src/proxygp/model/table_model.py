@@ -1,6 +1,7 @@
 """What a table needs beyond the core: settings that repeat, and priors tuned on a few rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,15 +9,18 @@ import torch
 from torch import Tensor
 
 from proxygp.likelihoods import Likelihood
-from proxygp.model import repeats, small_samples
-from proxygp.model.calibration import calibrated
+from proxygp.model import repeats
 from proxygp.model.likelihood_choice import Kinds
 from proxygp.model.model import Model
-from proxygp.model.tuning import Tuning
-from proxygp.proxy.gp import Prior
+from proxygp.model.prior_choice import Columns, choose_priors
+from proxygp.model.tuning import Tuning, architecture_for
+from proxygp.posteriors.folds import assign_folds
+from proxygp.proxy.gp import Prior, ProxyGP
 from proxygp.rows import Rows
+from proxygp.settings import Settings
 
 _STORED = ("repeat_correlation", "reading_noise", "optimism")
+_FEW_ROWS = range(4, 61)
 
 
 class TableModel(Model):
@@ -28,10 +32,6 @@ class TableModel(Model):
     @cached_property
     def repeat_correlation(self) -> Tensor:
         return self.y.new_zeros(len(self.targets))
-
-    @cached_property
-    def optimism(self) -> Tensor:
-        return self.y.new_ones(len(self.targets))
 
     def scaled_rows(self) -> Rows:
         return repeats.discounted(super().scaled_rows(), self._repeats, self.repeat_correlation)
@@ -70,7 +70,7 @@ class TableModel(Model):
     def _refined(self, rows: Rows, priors: Sequence[Prior]) -> tuple[Sequence[Prior], bool]:
         assert self.tuning is not None
         if (settings := self._working_settings()).calibrate:
-            self.optimism = small_samples.optimism(rows, self.tuning, settings, self._columns())
+            self.optimism = _optimism(rows, self.tuning, settings, self._columns())
         if self._repeats is not None:
             of_means = self.y.new_tensor([prior.noise for prior in priors])
             noise = repeats.whole_noise(super().scaled_rows(), self._repeats, of_means)
@@ -87,8 +87,8 @@ class TableModel(Model):
 
     def _calibrated(
         self, rows: Rows, priors: Sequence[Prior], kinds: Sequence[Kinds]
-    ) -> list[Likelihood] | None:
-        likelihoods = calibrated(self, rows, priors, kinds, self.optimism)
+    ) -> list[Likelihood]:
+        likelihoods = super()._calibrated(rows, priors, kinds)
         self.reading_noise = None
         # Only where repeats are the design: a few stray copies say nothing of readings.
         if likelihoods and self._repeats is not None and self._repeats.bincount().median() > 1:
@@ -96,3 +96,23 @@ class TableModel(Model):
             noise = repeats.reading_noise(self._latent_rows(), self._repeats)
             self.reading_noise = noise.maximum(floor)
         return likelihoods
+
+
+def _optimism(rows: Rows, tuning: Tuning, settings: Settings, columns: Columns) -> Tensor:
+    """How many times larger each output's held-out squared error is if tuning is held out too.
+
+    A prior that was tuned on a few rows has partly learned them, which flatters any later fold.
+    """
+    if rows.size not in _FEW_ROWS:
+        return torch.ones_like(rows.y[0])
+    settings = replace(settings, kernel=tuning.kernel)
+    architecture = architecture_for(settings, len(columns.inputs))
+    folds = assign_folds(Rows.of(rows.x, rows.y), settings.folds, settings.seed)
+    errors = rows.y.new_zeros(2, rows.y.shape[1])
+    for fold in folds.unique():
+        seen, held = rows.take(folds != fold), rows.take(folds == fold)
+        for kind, own in enumerate((choose_priors(settings, seen, columns), tuning)):
+            for i, prior in enumerate(own.priors(architecture, columns.input_scale)):
+                gp = ProxyGP(architecture, prior, seen.x, seen.y[:, i], seen.weights[:, i])
+                errors[kind, i] += held.weights[:, i] @ (gp.moments(held.x)[0] - held.y[:, i]) ** 2
+    return (errors[0] / errors[1]).nan_to_num(1, 1).clamp_min(1)

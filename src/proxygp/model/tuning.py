@@ -1,20 +1,22 @@
-"""The outcome of choosing a prior, and its form in `prior.json`."""
+"""The architecture that the settings name, its chosen prior, and their form in `prior.json`."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from proxygp.errors import InputError, SettingError, about
+from proxygp.imports import named
 from proxygp.likelihoods import Likelihood
 from proxygp.posteriors import POSTERIORS
 from proxygp.priors.architecture import Architecture
-from proxygp.priors.registry import AUTO
+from proxygp.priors.modules import Form, ModuleArchitecture
+from proxygp.priors.units.base import AUTO
 from proxygp.proxy.gp import Prior
 from proxygp.proxy.search import Candidate
+from proxygp.runtime import stream_seed
 from proxygp.settings import Settings
 
 
@@ -30,14 +32,6 @@ class OutputPrior:
 
 
 @dataclass(frozen=True)
-class Search:
-    """What `kernel=auto` tried, with the winner first."""
-
-    rows: int  # that there were at the time
-    candidates: tuple[Candidate, ...]
-
-
-@dataclass(frozen=True)
 class Tuning:
     kernel: str
     method: str
@@ -46,7 +40,8 @@ class Tuning:
     tuning_rows: int
     inputs: tuple[str, ...]
     outputs: tuple[OutputPrior, ...]
-    search: Search | None = None
+    candidates: tuple[Candidate, ...] = ()  # what `kernel=auto` tried, with the winner first
+    search_rows: int = 0  # that there were at the time
 
     def priors(self, architecture: Architecture, input_scale: Tensor) -> list[Prior]:
         """With periods in the units of the scaled inputs."""
@@ -58,7 +53,7 @@ class Tuning:
         return replace(self, outputs=outputs)
 
     def report(self) -> dict[str, Any]:
-        return {
+        report = {
             "kernel": self.kernel,
             "prior": self.method,
             "standardize": self.standardize,
@@ -66,18 +61,21 @@ class Tuning:
             "tuning_rows": self.tuning_rows,
             "inputs": list(self.inputs),
             "outputs": [_entry(output) for output in self.outputs],
-            **(_search_entries(self.search) if self.search else {}),
         }
+        if self.candidates:
+            report |= {"search_rows": self.search_rows, "search": [*map(asdict, self.candidates)]}
+        return report
 
     @classmethod
     def from_report(cls, report: dict[str, Any]) -> "Tuning":
-        plain = (report[key] for key in ("kernel", "prior", "standardize", "rows", "tuning_rows"))
-        kernel, method, standardize, rows, tuning_rows = plain
         entries = report["outputs"]  # those that are learned as one output are copies
         once = {entry.get("learned_as", place): entry for place, entry in enumerate(entries)}
         outputs = tuple(map(_output, once.values()))
-        inputs, search = tuple(report["inputs"]), _search(report) if "search" in report else None
-        return cls(kernel, method, standardize, rows, tuning_rows, inputs, outputs, search)
+        keys = "kernel", "prior", "standardize", "rows", "tuning_rows"
+        kernel, method, standardize, rows, tuning_rows = (report[key] for key in keys)
+        inputs, searched = tuple(report["inputs"]), report.get("search_rows", 0)
+        tried = tuple(Candidate(**each) for each in report.get("search", ()))
+        return cls(kernel, method, standardize, rows, tuning_rows, inputs, outputs, tried, searched)
 
 
 def is_auto(expression: str) -> bool:
@@ -117,19 +115,6 @@ def rescale_periods(architecture: Architecture, prior: Prior, factors: Tensor) -
     return Prior(prior.values | periods, prior.noise)
 
 
-def finite_or_none(evidence: float) -> float | None:
-    """JSON has no infinity."""
-    return evidence if math.isfinite(evidence) else None
-
-
-def _search_entries(search: Search) -> dict[str, Any]:
-    return {"search_rows": search.rows, "search": [asdict(each) for each in search.candidates]}
-
-
-def _search(report: dict[str, Any]) -> Search:
-    return Search(int(report["search_rows"]), tuple(Candidate(**each) for each in report["search"]))
-
-
 def _entry(output: OutputPrior) -> dict[str, Any]:
     values = {key: value.tolist() for key, value in output.prior.values.items()}
     return {
@@ -157,3 +142,48 @@ def refuse_reordering(what: str, known: Sequence[str], given: Sequence[str]) -> 
     """Columns are matched by position, so a known name in another place is a mistake."""
     if any(name != old and name in known for name, old in zip(given, known, strict=True)):
         raise InputError(f"{what} must keep the order {list(known)}, and are {list(given)}.")
+
+
+def module_architecture(
+    settings: Settings, inputs: int, outputs: int, form: Form
+) -> ModuleArchitecture | None:
+    if (module := settings.module) is None:
+        return None
+    if not POSTERIORS[settings.posterior].takes_modules:
+        raise SettingError(
+            "posterior", f"={settings.posterior} cannot train a module. Use posterior=anchored."
+        )
+    with about("module"):
+        module = named(module) if isinstance(module, str) else module
+        if not isinstance(module, nn.Module):
+            module = _built(module, inputs, outputs, settings.seed)
+        ard = settings.ard and settings.prior == "tuned"
+        architecture = ModuleArchitecture(module, inputs, form, ard=ard, seed=settings.seed)
+        if architecture.outputs != outputs:
+            raise InputError(
+                f"Its final layer has {architecture.outputs} outputs, and there are {outputs} to "
+                f"learn. Give it {outputs}."
+            )
+    return architecture
+
+
+def with_module(settings: Settings, module: ModuleArchitecture | None) -> Settings:
+    """A module's outputs share its trunk. Its width sets the rate at which it can be trained."""
+    if module is None:
+        return settings
+    fan_ins = (own.shape[1:].numel() for own in module.weights.values() if own.is_matrix)
+    shared = settings.shared or module.outputs > 1
+    return replace(settings, module=module, shared=shared, width=max(*fan_ins, 16))
+
+
+def _built(build: object, inputs: int, outputs: int, seed: int) -> nn.Module:
+    """Seeded, since the function may draw buffers or frozen weights."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(stream_seed(seed, "module"))
+        try:
+            return build(inputs, outputs)  # type: ignore[operator]
+        except Exception as error:  # anything can go wrong in a user's function
+            raise InputError(
+                f"It must be a module, or a function from the numbers of inputs and outputs to "
+                f"one. Calling it with ({inputs}, {outputs}) gave {type(error).__name__}: {error}"
+            ) from error

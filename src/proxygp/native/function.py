@@ -1,6 +1,7 @@
 """How arrays and functions are handed to compiled code."""
 
 import ctypes
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -12,11 +13,31 @@ class CompiledPaths(NamedTuple):
 
     function: int
     context: int
-    owners: object  # keeps alive whatever the context points to
+    owner: object  # keeps the context alive
+
+    @classmethod
+    def of(cls, library: ctypes.CDLL, context: ctypes.Structure) -> "CompiledPaths":
+        function = ctypes.cast(library.evaluate, ctypes.c_void_p).value or 0
+        return cls(function, ctypes.addressof(context), context)
 
 
-def function_address(library: ctypes.CDLL, name: str) -> int:
-    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+def struct(*members: Any, keep: object = None) -> ctypes.Structure:
+    """A C struct: a tensor or None is a pointer, an int a long, and a float a double.
+
+    It keeps its members alive, and also `keep`.
+    """
+    numbers: dict[type, Any] = {int: ctypes.c_long, float: ctypes.c_double}
+    values = [address(own) if isinstance(own, Tensor | None) else own for own in members]
+    values = [numbers[type(own)](own) if type(own) in numbers else own for own in values]
+    result = _struct_type(*map(type, values))(*values)
+    result.owners = members, keep
+    return result
+
+
+@cache
+def _struct_type(*kinds: Any) -> type[ctypes.Structure]:
+    members = [(f"member_{i}", kind) for i, kind in enumerate(kinds)]
+    return type("Struct", (ctypes.Structure,), {"_fields_": members})
 
 
 def fields(names: str, kind: Any = ctypes.c_int) -> list[tuple[str, Any]]:

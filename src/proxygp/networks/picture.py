@@ -1,6 +1,6 @@
 """Chooses where to look at a network's prior, and draws functions there."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,28 +9,22 @@ from proxygp.networks import data
 from proxygp.priors.modules import TABLE, Form, ModuleArchitecture
 from proxygp.reporting.prior_draws import draw_before_and_after
 from proxygp.rows import sample_rows
-from proxygp.runtime import stream
 from proxygp.storage import PathLike, user_path
 
-if TYPE_CHECKING:
-    from proxygp.networks.prior import NetworkPrior
-
-_DRAWS, _POINTS, _MOST_ROWS, _MOST_OUTPUTS = 6, 200, 300, 4
+DRAWS, _POINTS, _MOST_ROWS, _MOST_OUTPUTS = 6, 200, 300, 4
 
 
 @torch.no_grad()
-def draw_prior(prior: "NetworkPrior", net: nn.Module, X: Any, y: Any, path: PathLike) -> None:
+def draw_prior(
+    tuned: dict[str, Tensor], logits: bool, net: nn.Module, X: Any, y: Any, path: PathLike
+) -> None:
     """Along the column that matters most or, where rows are no table, over the rows themselves."""
-    (x, y), logits = data.read(X, y), prior.noise_std is None
+    x, y = data.read(X, y)
     architecture = ModuleArchitecture(net, x[0].numel(), Form.of(x))
     outputs, runner = architecture.outputs, architecture.runner
     data.check_targets(y, outputs, logits)
     some = sample_rows(len(x), _MOST_ROWS, 0)
     x, y = (data.flat(part.cpu()[some]) for part in (x, y))
-    generator, tuned = stream(0, "picture"), {}
-    for name, std in prior.std.items():
-        normal = torch.randn(_DRAWS, *std.shape, generator=generator)
-        tuned[name] = prior.mean[name].cpu() + std.cpu() * normal
 
     if is_table := runner.form == TABLE:
         column = _most_telling(x, lambda rows: runner(tuned, rows))
@@ -44,7 +38,7 @@ def draw_prior(prior: "NetworkPrior", net: nn.Module, X: Any, y: Any, path: Path
         points, y, label = x[order], y[order], "Rows, in order of their target"
         seen = places = torch.arange(len(x))
 
-    untuned = architecture.drawn(architecture.fixed_values(), _DRAWS, 0)
+    untuned = architecture.drawn(architecture.fixed_values(), DRAWS, 0)
     draws = torch.stack([runner(parameters, points) for parameters in (untuned, tuned)])
     names = [f"y[:, {i}]" for i in range(outputs)] if outputs > 1 else ["y"]
     if logits:

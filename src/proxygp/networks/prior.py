@@ -60,10 +60,14 @@ class NetworkPrior:
     @plain_autograd()
     def plot(self, net: nn.Module, X: Any, y: Any, path: PathLike) -> None:
         """Draw functions from the fan-in prior and from this one, beside the data."""
-        from proxygp.networks.picture import draw_prior  # late, since matplotlib is slow to load
+        from proxygp.networks import picture  # late, since matplotlib is slow to load
 
         self._matched(net)
-        draw_prior(self, net, X, y, path)
+        generator, tuned = stream(0, "picture"), {}
+        for name, std in self.std.items():
+            normal = torch.randn(picture.DRAWS, *std.shape, generator=generator)
+            tuned[name] = self.mean[name].cpu() + std.cpu() * normal
+        picture.draw_prior(tuned, self.noise_std is None, net, X, y, path)
 
     def save(self, path: PathLike) -> None:
         write_state(path, _KIND, vars(self))

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from proxygp.errors import SettingError
-from proxygp.posteriors.ensembles import Networks, minibatch
+from proxygp.posteriors.ensembles import adam
 from proxygp.posteriors.ensembles.adam import Problem, log_variance
+from proxygp.posteriors.ensembles.batch import Networks
 from proxygp.posteriors.ensembles.ensemble import Ensemble, Layout
 from proxygp.posteriors.folds import assign_folds
 from proxygp.priors.architecture import Architecture
@@ -33,7 +34,7 @@ class DeepEnsemble(Ensemble):
 
     def __init__(self, settings: Settings, architecture: Architecture, outputs: int) -> None:
         layers = Architecture(architecture.expression, architecture.input_dim, output_bias=True)
-        layout = Layout(layers, groups=1, heads=2 * outputs, copies=minibatch.COPIES)
+        layout = Layout(layers, groups=1, heads=2 * outputs, copies=adam.COPIES)
         super().__init__(settings, architecture, outputs, layout)
 
     def _head_priors(self, priors: Sequence[Prior]) -> Sequence[Prior]:
@@ -61,7 +62,7 @@ class DeepEnsemble(Ensemble):
             return totals.clamp_min(1e-30).log().sum(0).repeat_interleave(settings.members)
 
         best, least = torch.full_like(start, torch.nan), start.new_full(seen.shape[:1], torch.inf)
-        for latest in minibatch.train(problem, start, steps=settings.max_steps, seed=settings.seed):
+        for latest in adam.train(problem, start, steps=settings.max_steps, seed=settings.seed):
             error = validation_error(latest)
             better = error <= least  # with no validation rows, the last is the best
             best, least = latest.where(better[:, None], best), error.where(better, least)

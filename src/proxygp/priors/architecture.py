@@ -7,16 +7,15 @@ from functools import reduce
 from operator import mul
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from proxygp import checks
 from proxygp.errors import InputError
 from proxygp.priors.expression import parse
-from proxygp.priors.hyperprior import OUTPUT
 from proxygp.priors.kernel import ArchitectureKernel
-from proxygp.priors.options import LEAST, MOST, Setting
-from proxygp.priors.sampling import sample_networks
+from proxygp.priors.options import LEAST, MOST, OUTPUT, Setting
 from proxygp.priors.units.base import Draw, Slopes, times
 from proxygp.runtime import standard_defaults
 
@@ -25,6 +24,11 @@ Values = Mapping[str, Tensor]
 
 OUTPUT_BIAS = "output_bias_variance"
 MAX_WIDTH = 10**7
+MAX_MATRIX_ENTRIES = 10**8
+_CHUNK_WEIGHTS = 2**17
+_CHUNK_UNITS = 2**12
+_CACHED_ACTIVATIONS = 2**18
+_MOST_ACTIVATIONS = 2**23
 
 
 @standard_defaults()
@@ -108,9 +112,9 @@ class Architecture:
 
         `active_dims` picks the architecture's inputs from the columns of a wider array.
         """
-        return ArchitectureKernel(
-            *self._completed_values(values), torch.Size(batch_shape), active_dims
-        )
+        whole, start = self._completed_values(values)
+        shape = torch.Size(batch_shape)
+        return ArchitectureKernel(whole.covariance, self.input_dim, start, shape, active_dims)
 
     @standard_defaults()
     def sample(
@@ -123,7 +127,7 @@ class Architecture:
         values: Mapping[str, Any] | None = None,
     ) -> Tensor:
         """Finite networks from this prior, evaluated at `x`: `[draws, len(x)]`."""
-        return sample_networks(*self._completed_values(values), x, draws, width, seed)
+        return _sample_networks(*self._completed_values(values), x, draws, width, seed)
 
     def fixed_values(self) -> dict[str, Tensor]:
         """The hyperparameters as the expression gives them."""
@@ -222,19 +226,22 @@ class Architecture:
             total = total + draw(values[OUTPUT_BIAS][..., None], 1, 1)
         return total.squeeze(-2)
 
-    def weight_shapes(self, width: int) -> list[tuple[int, int]]:
-        """The matrices of one network, in the order in which `network` draws them."""
+    def weight_scales(self, values: Values, width: int) -> list[Tensor]:
+        """The prior's σ for each matrix, `[..., rows, columns]`, in the order of `network`."""
         checks.whole_number("width", width, 1, MAX_WIDTH)
-        shapes: list[tuple[int, int]] = []
+        scales: list[Tensor] = []
+        batch = next(iter(values.values())).shape[:-1]
 
         def record(variance: Tensor, rows: int, columns: int) -> Tensor:
-            shapes.append((rows, columns))
-            return variance.new_zeros(0, rows, columns)
+            scales.append(variance.mT.sqrt().expand(*batch, rows, columns))
+            return variance.new_zeros(0, *[1] * len(batch), rows, columns)
 
         # With no networks and no points to evaluate, the pass costs nothing at any width.
-        no_points = torch.zeros(self.input_dim, 0, dtype=torch.float64)
-        self.network(self.fixed_values(), no_points, width, record)
-        return shapes
+        self.network(values, torch.zeros(self.input_dim, 0, dtype=torch.float64), width, record)
+        return scales
+
+    def weight_shapes(self, width: int) -> list[torch.Size]:
+        return [scale.shape for scale in self.weight_scales(self.fixed_values(), width)]
 
     def network_size(self, width: int, heads: int = 1) -> int:
         """The weights in one network, without making any."""
@@ -262,11 +269,9 @@ class Architecture:
         label, _, name = key.partition(".")
         sizes = {1}
         if label in self.labels and name != "output_variance":
-            place = self.labels.index(label)
-            with_ard = parse(self.expression, self.input_dim, ard=True)[0][place]
-            per_input = name in ("weight_variance", "width_variance")
-            dims = len(with_ard.dims) if per_input else len(with_ard.settings[name].value)
-            sizes.add(dims)
+            place, per_input = self.labels.index(label), ("weight_variance", "width_variance")
+            atom = parse(self.expression, self.input_dim, ard=True)[0][place]
+            sizes.add(len(atom.dims if name in per_input else atom.settings[name].value))
         try:
             tensor = (
                 value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
@@ -300,3 +305,58 @@ def _distinct(names: list[str]) -> list[str]:
         f"{name}_{names[: i + 1].count(name)}" if counts[name] > 1 else name
         for i, name in enumerate(names)
     ]
+
+
+def _sample_networks(
+    architecture: Architecture, values: Values, x: Any, draws: int, width: int, seed: int
+) -> Tensor:
+    """Evaluate `draws` networks at `x`. The networks depend on the seed, and not on `x`.
+
+    A weight matrix lives only while its layer is computed, so depth costs no memory.
+    """
+    checks.whole_number("draws", draws)
+    checks.whole_number("seed", seed, 0, checks.MAX_SEED)
+    points = _as_columns(x, architecture.input_dim)
+    largest = max(rows * columns for rows, columns in architecture.weight_shapes(width))
+    if largest > MAX_MATRIX_ENTRIES:
+        raise InputError(
+            f"width={width} needs a matrix of {largest:,} weights, and the limit is "
+            f"{MAX_MATRIX_ENTRIES:,}. Use a smaller width."
+        )
+    values = {key: value.detach().to(points) for key, value in values.items()}
+    networks = max(1, min(draws, _CHUNK_WEIGHTS // largest, _CHUNK_UNITS // width))
+    generator = torch.Generator().manual_seed(int(seed))
+
+    def draw(variance: Tensor, rows: int, columns: int) -> Tensor:
+        normal = torch.randn(networks, rows, columns, generator=generator, dtype=torch.float32)
+        return normal.to(points).mul_(variance.mT.sqrt())
+
+    outputs = points.new_empty(draws, points.shape[-1])
+    # Small blocks of points stay in cache, but each block draws the weights again.
+    activations = min(max(_CACHED_ACTIVATIONS, 64 * networks * largest), _MOST_ACTIVATIONS)
+    step = max(1, activations // (networks * width))
+    for first in range(0, draws, networks):
+        state = generator.get_state()
+        for start in range(0, points.shape[-1], step):
+            generator.set_state(state)  # every block of points meets the same networks
+            block = architecture.network(values, points[:, start : start + step], width, draw)
+            outputs[first : first + networks, start : start + step] = block[: draws - first]
+    return outputs
+
+
+def _as_columns(x: Any, input_dim: int) -> Tensor:
+    try:
+        points = x if isinstance(x, Tensor) else torch.tensor(np.array(x))
+    except (TypeError, ValueError):
+        raise InputError(f"x must be an array of numbers with shape [rows, {input_dim}].") from None
+    if points.is_complex():
+        raise InputError("x must be real, not complex.")
+    if not points.is_floating_point():
+        points = points.double()
+    if points.dim() == 1 and input_dim == 1:
+        points = points[:, None]
+    if points.dim() != 2 or points.shape[1] != input_dim:
+        raise InputError(f"x must have shape [rows, {input_dim}], not {list(points.shape)}.")
+    if not points.isfinite().all():
+        raise InputError("x contains NaN or infinity. Remove those rows.")
+    return points.mT

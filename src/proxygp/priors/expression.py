@@ -7,8 +7,8 @@ from typing import NoReturn
 
 from proxygp.errors import InputError
 from proxygp.priors.options import OptionError, Options, Setting, Value
-from proxygp.priors.registry import AUTO, ENTRY_POINTS, find_unit, unit_names
 from proxygp.priors.units import Unit
+from proxygp.priors.units.base import AUTO, ENTRY_POINTS, find_unit, unit_names
 
 MAX_CHARACTERS = 4000
 MAX_NESTING = 16

@@ -1,8 +1,8 @@
 """An architecture's covariance as a GPyTorch kernel."""
 
 import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,29 +14,27 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
     import gpytorch
 
-if TYPE_CHECKING:
-    from proxygp.priors.architecture import Architecture, Values
-
 
 class ArchitectureKernel(gpytorch.kernels.Kernel):
     """Each hyperparameter is its starting value times the exponential of a free parameter."""
 
     def __init__(
         self,
-        architecture: "Architecture",
-        values: "Values",
+        covariance: Callable[[Mapping[str, Tensor], Tensor, Tensor, bool], Tensor],
+        input_dim: int,
+        values: Mapping[str, Tensor],
         batch_shape: torch.Size,
         active_dims: Sequence[int] | None = None,
     ) -> None:
         if active_dims is not None:
             active_dims = torch.as_tensor(active_dims).reshape(-1).tolist()
-            if len(active_dims) != architecture.input_dim:
+            if len(active_dims) != input_dim:
                 raise InputError(
                     f"active_dims lists {len(active_dims)} columns, and the architecture reads "
-                    f"{architecture.input_dim}. Build it with input_dim={len(active_dims)}."
+                    f"{input_dim}. Build it with input_dim={len(active_dims)}."
                 )
         super().__init__(batch_shape=batch_shape, active_dims=active_dims)
-        self.architecture = architecture
+        self._covariance, self.input_dim = covariance, input_dim
         self._sizes = {key: value.shape[-1] for key, value in values.items()}
         start = torch.cat([value.expand(*batch_shape, -1) for value in values.values()], -1)
         self.register_buffer("start", start.detach())
@@ -50,13 +48,13 @@ class ArchitectureKernel(gpytorch.kernels.Kernel):
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
         if params.get("last_dim_is_batch"):
             raise InputError("last_dim_is_batch is not supported. Sum units with dims=[...].")
-        if x1.shape[-1] != self.architecture.input_dim:
+        if x1.shape[-1] != self.input_dim:
             raise InputError(
-                f"The kernel was built for {self.architecture.input_dim} inputs and got "
+                f"The kernel was built for {self.input_dim} inputs and got "
                 f"{x1.shape[-1]}. Build the architecture with input_dim={x1.shape[-1]}."
             )
         values = {key: value.to(x1) for key, value in self.values().items()}
-        return self.architecture.covariance(values, x1, x2, diag)
+        return self._covariance(values, x1, x2, diag)
 
     def __call__(self, x1: Tensor, x2: Tensor | None = None, *args: Any, **params: Any) -> Any:
         # Given unbatched inputs, GPyTorch mistakes a square batch of diagonals for a matrix.

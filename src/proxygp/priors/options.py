@@ -1,14 +1,29 @@
-"""The keyword options of one atom in an expression, and their checks."""
+"""The keyword options of one atom in an expression, and the hyperparameters that they declare."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-
-from proxygp.priors.hyperprior import PLAIN, Hyperprior
 
 Value = bool | int | float | str | list[int | float]
 
 # Hyperparameters must survive float32, in which networks train.
 LEAST, MOST = 1e-30, 1e30
+
+
+@dataclass(frozen=True)
+class Hyperprior:
+    """A log-normal about the unit's `typical` value, wider on the side of smoother functions."""
+
+    smoother: int = 0  # 1 if larger values are smoother at the same scale, -1 if smaller ones are
+    length_power: int = 0  # the centre is multiplied by the unit's `scale` to this power
+    period: bool = False  # flat, in the inputs' units, and started from the data's spectrum
+
+
+PLAIN = Hyperprior()
+WEIGHTS = Hyperprior(smoother=-1, length_power=-2)
+BIAS = Hyperprior(length_power=-2)
+WIDTH = Hyperprior(smoother=1, length_power=2)
+OUTPUT = Hyperprior(smoother=1)
+PERIOD = Hyperprior(period=True)
 
 
 class OptionError(Exception):
@@ -52,9 +67,6 @@ class Options:
         if type(value) is not int or not 1 <= value <= most:
             raise OptionError(key, f"{key} must be a whole number from 1 to {most}")
         return value
-
-    def fraction(self, key: str, default: float) -> float:
-        return self.number(key, default, 0, 1)
 
     def number(self, key: str, default: float, least: float, most: float) -> float:
         value = self._get(key, default)

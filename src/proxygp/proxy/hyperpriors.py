@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from proxygp.priors.architecture import Architecture
-from proxygp.priors.hyperprior import Hyperprior
+from proxygp.priors.options import Hyperprior
 from proxygp.proxy.gp import Prior
-from proxygp.proxy.spectrum import Array
+from proxygp.rows import Array
 from proxygp.settings import Settings
 
 _TYPICAL_NOISE = 0.05
@@ -49,7 +49,7 @@ class Hyperpriors:
         weights: Tensor | None = None,
     ) -> None:
         self.sizes = {key: len(setting.value) for key, setting in architecture.settings.items()}
-        self.typical = typical = typical_prior(architecture, x, y, weights)
+        typical = typical_prior(architecture, x, y, weights)
         spans = x.amax(0) - x.amin(0)
         spans = spans.where(spans > 0, 1.0)
         periods = {key: spans[list(dims)] for key, dims in architecture.periods().items()}
@@ -77,8 +77,3 @@ class Hyperpriors:
         """That of the side of its centre on which each log lies."""
         smoother = (logs - self.centre) * self._smoother > 0
         return self._precision * np.where(smoother, self._slack**-2, 1)
-
-    def cost(self, logs: Array) -> tuple[float, Array]:
-        """The negative log density, less its least value, and the gradient of that."""
-        pull = self.precision(logs) * (logs - self.centre)
-        return float(pull @ (logs - self.centre)) / 2, pull

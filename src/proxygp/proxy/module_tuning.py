@@ -16,12 +16,10 @@ from torch import Tensor
 from proxygp.errors import InputError
 from proxygp.memory import require_memory
 from proxygp.priors.modules import ModuleArchitecture
-from proxygp.proxy.evidence import evidence
-from proxygp.proxy.gp import OVERFLOW, Prior
+from proxygp.proxy.gp import OVERFLOW, Prior, evidence
 from proxygp.proxy.hyperpriors import Hyperpriors
-from proxygp.proxy.spectrum import Array
 from proxygp.proxy.tuning import Problem, Tuned, keep_heap, tune
-from proxygp.rows import Rows
+from proxygp.rows import Array, Rows
 from proxygp.settings import Settings
 
 _MOST_ROUNDS, _MOST_EVALUATIONS = 4, 40
@@ -41,7 +39,14 @@ def tune_module(
     logits: bool = False,
 ) -> Tuned:
     """The outputs share all but the final layer. `logits` share that too, and the noise."""
-    require_memory_to_tune_module(architecture, rows)
+    draws, count, outputs = architecture.draws, rows.size, rows.y.shape[1]
+    passes = 4 * architecture.size + count * (3 * architecture.anatomy.activations)
+    require_memory(
+        draws * (4 * passes + 32 * count * architecture.width) + 8 * (outputs + 8) * count**2,
+        f"Tuning {draws} draws of {architecture.size:,} weights on {count:,} rows",
+        "Lower tune_rows (prior.rows), or use a smaller module.",
+        rows.x.device,
+    )
     keep_heap()
     x, columns = rows.x, list(zip(rows.y.mT, rows.weights.mT, strict=True))
     hyperpriors = [Hyperpriors(architecture, x, y, settings, weights) for y, weights in columns]
@@ -59,9 +64,8 @@ def tune_module(
         with torch.enable_grad():
             nats = _evidence(architecture, normals, logs[problem.places].exp(), sizes, rows)
         charge, pull, _ = problem.charge(point)
-        return charge - float(nats.detach()), pull - torch.autograd.grad(nats, logs)[
-            0
-        ].cpu().numpy()
+        (slopes,) = torch.autograd.grad(nats, logs)
+        return charge - float(nats.detach()), pull - slopes.cpu().numpy()
 
     # On clean data, one set of draws has shallow optima of its own. Another set leads out of
     # them, and their mean is nearer the true one.
@@ -109,17 +113,6 @@ def _descend(
     )
     least, best = min(trials, key=lambda trial: trial[0])
     return best, trials[0][0] - least
-
-
-def require_memory_to_tune_module(architecture: ModuleArchitecture, rows: Rows) -> None:
-    draws, count, outputs = architecture.draws, rows.size, rows.y.shape[1]
-    passes = 4 * architecture.size + count * (3 * architecture.anatomy.activations)
-    require_memory(
-        draws * (4 * passes + 32 * count * architecture.width) + 8 * (outputs + 8) * count**2,
-        f"Tuning {draws} draws of {architecture.size:,} weights on {count:,} rows",
-        "Lower tune_rows (prior.rows), or use a smaller module.",
-        rows.x.device,
-    )
 
 
 def _evidence(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proxygp.proxy.spectrum import Array
+from proxygp.rows import Array
 
 _FIRST_RADIUS, _MOST_RADIUS, _LEAST_RADIUS = 1.5, 3.0, 1e-3
 _LEAST_DAMPING = 0.01

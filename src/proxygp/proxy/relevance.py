@@ -7,7 +7,7 @@ tuning settles on a nearly linear function and much noise.
 import numpy as np
 from scipy import stats
 
-from proxygp.proxy.spectrum import Array
+from proxygp.rows import Array
 
 _DEGREE = 3
 _MOST_TERMS = 20

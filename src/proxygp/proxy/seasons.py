@@ -1,13 +1,14 @@
-"""Which inputs have seasons, and how long they are. It is cheap enough to ask of every input."""
+"""Which inputs have seasons, and how long they are, from the data's spectrum."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter
+from scipy.signal import find_peaks, lombscargle
 from scipy.signal.windows import tukey
 from scipy.special import logsumexp
 
-from proxygp.proxy.spectrum import Array, without_trend
+from proxygp.rows import Array
 
 _LEAST_LEVELS, _LEAST_CYCLES = 12, 2.5
 _MOST_CELLS = 2**14
@@ -18,6 +19,12 @@ _STRENGTHS = np.array([3.0, 12.0, 48.0])  # a harmonic's power, in units of the 
 _LEAKAGE, _LEAKAGE_CYCLES = 0.04, 3
 _PER_INPUT = 2
 _CALENDAR, _CALENDAR_NATS = (4, 7, 12, 24, 52, 168), 2.5  # the usual periods, in steps
+CANDIDATES = 7
+_PEAKS = 3
+_STEPS_PER_CYCLE = 10
+_MAX_CYCLES = 400
+_TREND_DEGREE = 3
+_ROWS_PER_COEFFICIENT = 5
 
 
 class Season(NamedTuple):
@@ -28,7 +35,7 @@ class Season(NamedTuple):
 
 def find_seasons(x: Array, y: Array) -> list[Season]:
     """Those of `[rows, outputs]` that stand out from the spectrum about them, strongest first."""
-    residuals = without_trend(x, y)
+    residuals = _without_trend(x, y)
     residuals = residuals[:, np.abs(residuals).max(0) > 1e-10 * np.abs(y).max(0)]
     if not residuals.size:
         return []
@@ -95,9 +102,8 @@ def _log_odds(share: Array, residuals: Array, steps: int, cells_per_step: int) -
     # Drift and smooth effects raise whole bands, so each peak is judged against its neighbours.
     stride = _OVERSAMPLING // 2
     coarse = median_filter(power[::stride], (4 * _BACKGROUND_CYCLES + 1, 1), mode="mirror")
-    for centre in range(
-        1, min(2 * _BACKGROUND_CYCLES, len(coarse))
-    ):  # a steep slope needs symmetry
+    # A steep slope needs symmetry.
+    for centre in range(1, min(2 * _BACKGROUND_CYCLES, len(coarse))):
         coarse[centre] = np.median(power[stride : 2 * centre * stride : stride], 0)
     background = coarse.repeat(stride, 0)[: len(power)] / np.log(2)
     leaked = _LEAKAGE * maximum_filter1d(power, 2 * _LEAKAGE_CYCLES * _OVERSAMPLING, 0)
@@ -106,3 +112,41 @@ def _log_odds(share: Array, residuals: Array, steps: int, cells_per_step: int) -
     odds = logsumexp(each, -1, b=1 / len(_STRENGTHS))
     odds[: int(_LEAST_CYCLES * _OVERSAMPLING)] = 0
     return odds.max(1) - np.log(odds.shape[1]) / 2
+
+
+def candidate_periods(x: Array, y: Array, column: int) -> list[float]:
+    """`CANDIDATES` periods from which to tune one input's, which has many local optima.
+
+    Tuning tries the same place in every input's list together, so each place has one meaning: the
+    best guess, the strongest peaks, multiples of the strongest, and no period at all.
+    """
+    position = x[:, column]
+    levels = np.unique(position)
+    span = float(levels[-1] - levels[0]) or 1.0
+    aperiodic = 4 * span
+    residual = _without_trend(x, y)
+    if len(levels) < 6 or np.abs(residual).max() <= 1e-10 * np.abs(y).max():
+        return [aperiodic] * CANDIDATES
+
+    most_cycles = np.clip(span / (2 * np.median(np.diff(levels))), 2, _MAX_CYCLES)
+    cycles = np.arange(0.5, most_cycles, 1 / _STEPS_PER_CYCLE)
+    power = lombscargle(position, residual, 2 * np.pi * cycles / span, normalize=True)
+    peaks = sorted(find_peaks(power)[0], key=lambda i: -power[i])[:_PEAKS]
+    if not peaks:
+        return [aperiodic] * CANDIDATES
+    periods = [float(span / cycles[i]) for i in peaks]
+    # White noise seldom passes this power, so a weaker peak suggests no period at all.
+    significant = power[peaks[0]] > 2 * np.log(100 * most_cycles) / len(x)
+    # The strongest peak may be a harmonic of the true period.
+    periods = [periods[0] if significant else aperiodic, *periods, 2 * periods[0], 3 * periods[0]]
+    return periods + [aperiodic] * (CANDIDATES - len(periods))
+
+
+def _without_trend(x: Array, y: Array) -> Array:
+    """Take out a polynomial in each input, since a curved trend would outweigh the peaks."""
+    rows, inputs = x.shape
+    degree = np.clip(rows // (_ROWS_PER_COEFFICIENT * inputs), 1, _TREND_DEGREE)
+    spans = np.ptp(x, axis=0)
+    scaled = (x - x.mean(0)) / np.where(spans > 0, spans, 1)
+    trend = np.column_stack([np.ones(rows), *(scaled ** (i + 1) for i in range(degree))])
+    return y - trend @ np.linalg.lstsq(trend, y)[0]

@@ -12,23 +12,13 @@ from torch import Tensor
 
 from proxygp.errors import InputError
 from proxygp.priors.architecture import OUTPUT_BIAS, Architecture
-from proxygp.proxy.evidence import evidence, evidence_with_slopes, require_memory_to_tune
-from proxygp.proxy.gp import OVERFLOW, Prior
+from proxygp.proxy.gp import OVERFLOW, Prior, evidence, evidence_with_slopes, require_memory_to_tune
 from proxygp.proxy.hyperpriors import Hyperpriors, target_variance, typical_prior
 from proxygp.proxy.newton import Descent, Trial, descend, run_together
 from proxygp.proxy.relevance import relevant_inputs
-from proxygp.proxy.spectrum import CANDIDATES, Array, candidate_periods
-from proxygp.rows import Rows
+from proxygp.proxy.seasons import CANDIDATES, candidate_periods
+from proxygp.rows import Array, Rows
 from proxygp.settings import Settings
-
-__all__ = [
-    "Hyperpriors",
-    "starting_priors",
-    "target_variance",
-    "tune",
-    "tune_noise",
-    "typical_prior",
-]
 
 _SCREENING_STEPS, _MOST_STEPS = 6, 60
 _MOST_STARTS = 24
@@ -42,11 +32,6 @@ class Tuned(NamedTuple):
     priors: tuple[Prior, ...]  # one for each output
     score: float  # the evidence, less what the hyperpriors charge
     evidence: float  # summed over the outputs
-
-
-class _End(NamedTuple):
-    point: Array
-    cost: float
 
 
 @singledispatch
@@ -76,13 +61,11 @@ def tune(
     ]
     points = [problem.starts(choices) for problem in objective.problems]
     if any(len(several) > 1 for several in points):
-        screened = objective.minimise(points, _SCREENING_STEPS, tolerance)
-        points = [[trial.point] for trial in screened]
-    results = objective.minimise(points, _MOST_STEPS, tolerance)
-    if not all(math.isfinite(result.cost) for result in results):
+        points = [[point] for _, point in objective.minimise(points, _SCREENING_STEPS, tolerance)]
+    costs, found = zip(*objective.minimise(points, _MOST_STEPS, tolerance), strict=True)
+    if not math.isfinite(score := -sum(costs)):
         raise InputError(OVERFLOW)
-    ends = [(p, result.point) for p, result in zip(objective.problems, results, strict=True)]
-    score = -sum(result.cost for result in results)
+    ends = list(zip(objective.problems, found, strict=True))
     priors = tuple(prior for problem, point in ends for prior in problem.decode(point))
     return Tuned(priors, score, score + sum(problem.charge(point)[0] for problem, point in ends))
 
@@ -141,10 +124,9 @@ def _focused(architecture: Architecture, start: Prior, relevant: list[int]) -> P
         factors = np.where(chosen, len(chosen) / max(1, chosen.sum()), _IDLE_SHARE)
         for name, setting in atom.settings.items():
             if len(setting.value) > 1 and not setting.given:
-                value = values[f"{label}.{name}"]
-                values[f"{label}.{name}"] = (
-                    value * value.new_tensor(factors) ** -setting.hyperprior.smoother
-                )
+                key = f"{label}.{name}"
+                change = values[key].new_tensor(factors) ** -setting.hyperprior.smoother
+                values[key] = values[key] * change
     return Prior(values, start.noise)
 
 
@@ -242,26 +224,23 @@ class _Objective:
         together = [outputs] if settings.shared else [[output] for output in outputs]
         self.problems = [Problem(some, hyperpriors, own) for some in together]
 
-    def minimise(self, starts: list[list[Array]], steps: int, tolerance: float) -> list[_End]:
-        """The best that each problem reaches from any of its starts."""
+    def minimise(
+        self, starts: list[list[Array]], steps: int, tolerance: float
+    ) -> list[tuple[float, Array]]:
+        """The least cost that each problem reaches from any of its starts, and where."""
         runs = [(p, s) for p, some in zip(self.problems, starts, strict=True) for s in some]
         each = len(runs[0][0].outputs) * runs[0][0].places.shape[1] ** 2
         size = max(1, _BATCH_CURVATURES // each)
-        results = (
-            end
-            for first in range(0, len(runs), size)
-            for end in self._descend(runs[first : first + size], steps, tolerance)
-        )
-        return [min((next(results) for _ in some), key=lambda t: t.cost) for some in starts]
 
-    def _descend(
-        self, runs: list[tuple[Problem, Array]], steps: int, tolerance: float
-    ) -> list[_End]:
-        ends = run_together(
-            [problem.descent(start, steps, tolerance) for problem, start in runs],
-            lambda points: self.evaluate([(runs[i][0], p) for i, p in points.items()]),
-        )
-        return [_End(end.point, end.cost) for end in ends]
+        def descended(batch: list[tuple[Problem, Array]]) -> list[Trial]:
+            return run_together(
+                [problem.descent(start, steps, tolerance) for problem, start in batch],
+                lambda points: self.evaluate([(batch[i][0], p) for i, p in points.items()]),
+            )
+
+        batches = (runs[first : first + size] for first in range(0, len(runs), size))
+        ends = ((end.cost, end.point) for batch in batches for end in descended(batch))
+        return [min((next(ends) for _ in some), key=lambda end: end[0]) for some in starts]
 
     def evaluate(self, points: list[tuple[Problem, Array]]) -> list[Trial]:
         logs = np.concatenate([point[problem.places] for problem, point in points])

@@ -1,4 +1,4 @@
-// Solves with a damped Gauss–Newton matrix λI + JᵀJ. curvature.py is the plain form of this.
+// Solves with a damped Gauss–Newton matrix λI + JᵀJ. descent.py has the plain form of this.
 // Matrices are stored as panels of PANEL columns, [panels][rows], so that every loop is contiguous.
 #pragma once
 #include <cmath>

@@ -1,7 +1,9 @@
-"""Two ways to take Adam's steps on minibatches: plain PyTorch, and `adam.cpp`."""
+"""Adam on minibatches, in plain PyTorch or by `adam.cpp`. The rows do not change its cost."""
 
 import ctypes
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,15 +11,20 @@ import torch
 from torch import Tensor
 
 from proxygp.native.compiler import load_library
-from proxygp.native.function import address, fields, floats, padded
+from proxygp.native.function import address, floats, padded, struct
 from proxygp.posteriors.ensembles.batch import Networks, trial_networks
-from proxygp.posteriors.ensembles.compiled import Description
-from proxygp.runtime import native_threads
+from proxygp.runtime import native_threads, stream
 
 MOMENTUM, MEMORY = 0.9, 0.99
 _BETA = 0.5
 _LOW, _HIGH = -11.0, 5.0  # the bounds of a log variance
 _SOURCE = Path(__file__).with_name("adam.cpp")
+COPIES = 10  # the numbers that training keeps for each weight
+_BATCH = 256
+_RATE = 1.0  # for whitened weights, whose effect on a layer grows as the root of its width
+_WARM_UP = 0.1
+_FULL_RATE_STEPS = 400
+_ROUND = 50
 
 
 class Problem(NamedTuple):
@@ -94,15 +101,6 @@ class PlainAdam:
         return weights.where(self._square.isfinite(), torch.nan)
 
 
-class _Job(ctypes.Structure):
-    _fields_ = (
-        ("network", Description),
-        *fields("scales anchors x y trust weights mean square", ctypes.c_void_p),
-        *fields("members rows outputs vectors threads", ctypes.c_long),
-        *fields("momentum memory decay beta low high", ctypes.c_float),
-    )
-
-
 class CompiledAdam:
     """On the CPU. Its results do not depend on the number of threads."""
 
@@ -111,7 +109,7 @@ class CompiledAdam:
         block = library.block_size()
         self._library, self._size, self._weights = library, networks.size, padded(start, block)
         mean, self._square = (torch.zeros_like(self._weights) for _ in range(2))
-        self._arrays = (
+        arrays = (
             padded(networks.scales, block),
             None if anchors is None else padded(anchors, block),
             *map(floats, (x, y.mT, trust.permute(1, 2, 0))),
@@ -121,8 +119,8 @@ class CompiledAdam:
         )
         vectors = self._weights.shape[-1] // library.lanes()
         sizes = start.shape[1], len(x), len(y), vectors, native_threads()
-        constants = MOMENTUM, MEMORY, decay, _BETA, _LOW, _HIGH
-        self._job = _Job(networks.description(), *map(address, self._arrays), *sizes, *constants)
+        constants = map(ctypes.c_float, (MOMENTUM, MEMORY, decay, _BETA, _LOW, _HIGH))
+        self._job = struct(networks.description(), *arrays, *sizes, *constants)
 
     def run(self, steps: Sequence[Step]) -> Tensor:
         batches, rates, corrections = zip(*steps, strict=True)
@@ -133,3 +131,28 @@ class CompiledAdam:
         )
         self._library.run(ctypes.byref(self._job), len(steps), *map(address, arrays))
         return self._weights.where(self._square.isfinite(), torch.nan)[..., : self._size].clone()
+
+
+def train(problem: Problem, start: Tensor, *, steps: int, seed: int) -> Iterator[Tensor]:
+    """Yields the whitened weights after each round of steps.
+
+    Nothing but the weights outlives a call, so a stored ensemble continues exactly.
+    """
+    optimiser, schedule = adam(problem, start), _schedule(problem, steps, seed)
+    while round_ := list(islice(schedule, _ROUND)):
+        yield optimiser.run(round_)
+
+
+def _schedule(problem: Problem, steps: int, seed: int) -> Iterator[Step]:
+    """The rate rises, then falls to zero. A short run has no time to recover from a high one."""
+    peak = _RATE * math.sqrt(min(1, steps / _FULL_RATE_STEPS) / problem.networks.width)
+    for step, batch in enumerate(islice(_batches(len(problem.x), seed), steps), 1):
+        progress = step / (steps + 1)
+        rate = peak * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+        yield Step(batch, rate, math.sqrt(1 - MEMORY**step) / (1 - MOMENTUM**step))
+
+
+def _batches(rows: int, seed: int) -> Iterator[Tensor]:
+    generator = stream(seed, "minibatches", rows)
+    while True:
+        yield from torch.randperm(rows, generator=generator).tensor_split(math.ceil(rows / _BATCH))

@@ -1,17 +1,69 @@
-"""A batch of finite networks of one architecture."""
+"""A batch of finite networks of one architecture, and its description for `layers.h`."""
 
+import ctypes
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from proxygp.posteriors.ensembles.compiled import Description, describe
+from proxygp.native.function import fields
 from proxygp.priors.architecture import OUTPUT_BIAS, Architecture
+from proxygp.priors.units import Unit
 from proxygp.proxy.gp import Prior
 from proxygp.runtime import stream
 
+# By exact class, since a subclass has an activation of its own.
+_ACTIVATIONS = {"Erf": 0, "Relu": 1, "LeakyRelu": 1, "Cosine": 2, "Tanh": 3, "Silu": 4}
+_COSINE = _ACTIVATIONS["Cosine"]
+_OUR_UNITS = Unit.__module__.rpartition(".")[0] + "."
 _CHUNK_ACTIVATIONS = {"cpu": 2**20, "cuda": 2**27}
+
+
+class _Factor(ctypes.Structure):
+    _fields_ = (
+        *fields("activation depth residual has_bias normals ends_term inputs"),
+        ("slope", ctypes.c_float),
+        ("dims", ctypes.POINTER(ctypes.c_int)),
+    )
+
+
+class Description(ctypes.Structure):
+    """A `Network`. It, and any structure that it is copied into, keeps its arrays alive."""
+
+    _fields_ = (
+        ("factors", ctypes.POINTER(_Factor)),
+        *fields("factor_count inputs width heads has_bias size"),
+    )
+
+    @property
+    def is_shallow(self) -> bool:
+        """One hidden layer and one head, which is what the compiled gradient covers."""
+        return self.heads == 1 and all(f.depth == 1 for f in self.factors[: self.factor_count])
+
+
+def can_compile(architecture: Architecture) -> bool:
+    kinds = [type(atom.unit) for atom in architecture.atoms]
+    ours = (k.__module__.startswith(_OUR_UNITS) and k.__name__ in _ACTIVATIONS for k in kinds)
+    return bool(kinds) and all(ours)
+
+
+def _factor(architecture: Architecture, atom: int, ends_term: bool) -> _Factor:
+    unit: Any = architecture.atoms[atom].unit
+    dims, activation = architecture.atoms[atom].dims, _ACTIVATIONS[type(unit).__name__]
+    reads_all = dims == tuple(range(architecture.input_dim))
+    return _Factor(
+        activation=activation,
+        depth=unit.depth,
+        residual=unit.residual,
+        has_bias=activation != _COSINE,
+        normals=round(2 * (getattr(unit, "smoothness", None) or 0)),
+        ends_term=ends_term,
+        inputs=len(dims),
+        slope=getattr(unit, "slope", 0.0),
+        dims=None if reads_all else (ctypes.c_int * len(dims))(*dims),
+    )
 
 
 class Networks:
@@ -37,7 +89,7 @@ class Networks:
             key: torch.stack([prior.values[key] for prior in priors])[:, None].double()
             for key in priors[0].values
         }
-        scales = list(_scales(architecture, width, values, heads))
+        scales = _scales(architecture, width, values, heads)
         self._shapes = [scale.shape[-2:] for scale in scales]
         self._sizes = [shape.numel() for shape in self._shapes]
         self.size, self._activations = sum(self._sizes), architecture.activations(width) + heads - 1
@@ -46,13 +98,20 @@ class Networks:
             dtype: {key: value[::heads].to(device, dtype) for key, value in values.items()}
             for dtype in (torch.float32, torch.float64)
         }
-        self._compiled = compiled and device.type == "cpu"
+        self._compiled = compiled and device.type == "cpu" and can_compile(architecture)
 
     def description(self) -> Description | None:
         """For the compiled kernels, if they serve. It is not kept, since it cannot be copied."""
         if not self._compiled:
             return None
-        return describe(self.architecture, self.width, self.heads, self.size)
+        own = self.architecture
+        factors = [
+            _factor(own, atom, ends_term=place == len(term))
+            for term in own.terms
+            for place, atom in enumerate(term, 1)
+        ]
+        sizes = len(factors), own.input_dim, self.width, self.heads, own.output_bias, self.size
+        return Description((_Factor * len(factors))(*factors), *sizes)
 
     def unwhitened(self, whitened: Tensor) -> Tensor:
         return whitened * self.scales.to(whitened)
@@ -110,33 +169,17 @@ def trial_networks(heads: int = 1) -> tuple[Networks, Tensor, Tensor]:
 
 def _scales(
     architecture: Architecture, width: int, values: dict[str, Tensor], heads: int
-) -> Iterator[Tensor]:
-    """The prior's σ for each matrix, `[groups, 1, rows, columns]`, from every output's values."""
-    outputs = len(next(iter(values.values())))
-    scales = _recorded(architecture, width, values, outputs)
-    if heads == 1:
-        yield from scales
-        return
-    # The output layers are the matrices whose variance changes with the output variances.
-    marked = values | {
-        key: value * math.nan
-        for key, value in values.items()
-        if key in (*architecture.output_keys, OUTPUT_BIAS)
-    }
-    for scale, mark in zip(scales, _recorded(architecture, width, marked, outputs), strict=True):
-        is_head = bool(mark[0, 0, 0, 0].isnan())
-        yield scale.reshape(outputs // heads, 1, heads, -1) if is_head else scale[::heads]
-
-
-def _recorded(
-    architecture: Architecture, width: int, values: dict[str, Tensor], outputs: int
 ) -> list[Tensor]:
-    scales = []
-
-    def record(variance: Tensor, rows: int, columns: int) -> Tensor:
-        scales.append(variance.mT.sqrt().expand(outputs, 1, rows, columns))
-        return scales[-1]
-
-    no_points = torch.zeros(architecture.input_dim, 0, dtype=torch.float64)
-    architecture.network(values, no_points, width, record)
-    return scales
+    """The prior's σ for each matrix, `[groups, 1, rows, columns]`, from every output's values."""
+    scales = architecture.weight_scales(values, width)
+    if heads == 1:
+        return scales
+    # The output layers are the matrices whose variance changes with the output variances.
+    last_layer = {*architecture.output_keys, OUTPUT_BIAS} & values.keys()
+    marked = values | {key: values[key] * math.nan for key in last_layer}
+    return [
+        scale.reshape(len(scale) // heads, 1, heads, -1)
+        if mark[0, 0, 0, 0].isnan()
+        else scale[::heads]
+        for scale, mark in zip(scales, architecture.weight_scales(marked, width), strict=True)
+    ]

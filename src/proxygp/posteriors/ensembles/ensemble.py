@@ -1,7 +1,9 @@
 """A posterior whose members are networks. A subclass says how they are built and trained."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -10,12 +12,9 @@ from torch import Tensor
 from proxygp.errors import InputError
 from proxygp.memory import require_memory
 from proxygp.posteriors.base import Paths, Posterior
-from proxygp.posteriors.ensembles.batch import Networks
-from proxygp.posteriors.ensembles.compiled import can_compile
-from proxygp.posteriors.ensembles.linearised import Linearised
-from proxygp.posteriors.ensembles.paths import NetworkPaths
+from proxygp.posteriors.ensembles.batch import Networks, can_compile
+from proxygp.posteriors.ensembles.paths import NetworkPaths, mixtures
 from proxygp.posteriors.folds import calibration_folds
-from proxygp.posteriors.members import member_variance, mixing
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.rows import Moments, Rows
@@ -30,6 +29,8 @@ OVERFLOW = (
     "The networks overflow on these data. Standardise them, or use a shallower architecture or "
     "smaller variances."
 )
+_FEATURES = 1024
+_CHUNK_ENTRIES = 2**23
 
 
 class Layout(NamedTuple):
@@ -45,7 +46,7 @@ class Ensemble(Posterior):
     """Weights are whitened, `[groups, members, size]`, and start from `anchors`."""
 
     networks: Networks
-    _linearised: Linearised | None
+    _linearised: "_Linearised | None"
 
     def __init__(
         self, settings: Settings, architecture: Architecture, outputs: int, layout: Layout
@@ -83,10 +84,8 @@ class Ensemble(Posterior):
 
     def condition(self, rows: Rows, priors: Sequence[Prior]) -> None:
         # Calibration follows, and needs more memory than this does.
-        if (
-            self.settings.calibrate
-            and (folds := calibration_folds(rows, self.settings)) is not None
-        ):
+        folds = calibration_folds(rows, self.settings) if self.settings.calibrate else None
+        if folds is not None:
             self._require_memory(self.settings.members * (int(folds.max()) + 1), rows.size)
         networks = self._networks(priors)
         seen = torch.tensor(True).expand(self.settings.members, rows.size)
@@ -127,7 +126,7 @@ class Ensemble(Posterior):
         return factors @ factors.mT
 
     def paths(self, count: int, spread: Tensor, seed: int | None = None) -> Paths:
-        shares = mixing(self.settings.members, count, spread, seed)
+        shares = mixtures(self.settings.members, count, spread, seed)
         return NetworkPaths(self.networks, self.weights, shares)
 
     def state(self) -> dict[str, Any]:
@@ -172,18 +171,61 @@ class Ensemble(Posterior):
 
     def _moments(self, heads: Tensor, priors: Sequence[Prior]) -> Moments:
         draws = heads[: self.outputs]
-        return Moments(
-            draws.mean(1).mT, member_variance(draws, 1).mT, self._noise(heads, priors).mT
-        )
+        variance = draws.var(1, correction=int(draws.shape[1] > 1))  # 0 for a single member
+        return Moments(draws.mean(1).mT, variance.mT, self._noise(heads, priors).mT)
 
     def _factors(self, x: Tensor) -> Tensor:
         if self._linearised is None:
             rows, weights = self._rows, self.weights.to(self.device)
             trust = rows.weights / self.moments(rows.x).noise
-            self._linearised = Linearised(self.networks, weights, rows.x, trust, self.settings.seed)
+            self._linearised = _Linearised(
+                self.networks, weights, rows.x, trust, self.settings.seed
+            )
         return self._linearised.factors(x)
 
 
 def _predicted(networks: Networks, whitened: Tensor, x: Tensor) -> Tensor:
     weights = networks.unwhitened(whitened.to(networks.device))
     return networks.predict(x.mT, weights).cpu().double()
+
+
+class _Linearised:
+    """An ensemble as a GP: Bayesian linear regression on the members' gradients.
+
+    They are hashed into a bounded number of features, and each output is taken alone.
+    """
+
+    def __init__(
+        self, networks: Networks, whitened: Tensor, x: Tensor, trust: Tensor, seed: int
+    ) -> None:
+        """`trust`, `[rows, outputs]`, is the reciprocal of the noise at the rows `x`."""
+        self.networks, self.whitened, outputs = networks, whitened, trust.shape[1]
+        groups, members, size = whitened.shape
+        self.heads, self.features = outputs // groups, min(_FEATURES, members * size)
+        generator = stream(seed, "sketch")
+        self.buckets = torch.randperm(members * size, generator=generator) % self.features
+        signs = torch.randint(2, (members * size,), generator=generator) * 2 - 1
+        self.signs = signs / math.sqrt(members)
+        self.step = max(1, _CHUNK_ENTRIES // whitened.numel())
+        precision = torch.eye(self.features).double().repeat(outputs, 1, 1)
+        shares = trust.mT[..., None].split(self.step, 1)
+        for block, own in zip(self._features(x), shares, strict=True):
+            precision.baddbmm_(block.mT, block * own)
+        diagonal = precision.diagonal(dim1=1, dim2=2)
+        diagonal += 1e-12 * diagonal.sum(-1, keepdim=True)
+        self.root = torch.linalg.cholesky(precision)
+
+    def factors(self, x: Tensor) -> Tensor:
+        """Z, `[outputs, rows, features]`, where the posterior covariance is ZZᵀ."""
+        features = torch.cat(list(self._features(x)), 1)
+        return torch.linalg.solve_triangular(self.root, features.mT, upper=False).mT
+
+    def _features(self, x: Tensor) -> Iterator[Tensor]:
+        for rows in x.split(self.step):
+            jacobians = islice(self.networks.jacobians(rows, self.whitened), self.heads)
+            yield torch.stack([self._hashed(head.cpu()) for head in jacobians], 1).flatten(0, 1)
+
+    def _hashed(self, jacobian: Tensor) -> Tensor:
+        gradients = jacobian.permute(0, 1, 3, 2).flatten(1, 2)
+        hashed = gradients.new_zeros(len(gradients), self.features, gradients.shape[-1])
+        return hashed.index_add_(1, self.buckets, gradients * self.signs[:, None]).mT.double()

@@ -1,4 +1,4 @@
-// A network's layers on blocks of points. compiled.py describes the architecture in these structs.
+// A network's layers on blocks of points. batch.py describes the architecture in these structs.
 #pragma once
 #include "maths.h"
 

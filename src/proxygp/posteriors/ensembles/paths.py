@@ -1,27 +1,36 @@
 """Sample paths that are networks, or weighted sums of them."""
 
 import ctypes
+import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from proxygp.native.compiler import load_library
-from proxygp.native.function import CompiledPaths, address, fields, floats, function_address
+from proxygp.native.function import CompiledPaths, address, floats, struct
 from proxygp.posteriors.base import Paths
 from proxygp.posteriors.ensembles.batch import Networks, trial_networks
-from proxygp.posteriors.ensembles.compiled import Description
-from proxygp.runtime import native_threads
+from proxygp.runtime import native_threads, stream
 
 _SOURCE = Path(__file__).with_name("paths.cpp")
 
 
-class _Paths(ctypes.Structure):
-    _fields_ = (
-        ("network", Description),
-        *fields("weights mixing", ctypes.c_void_p),
-        *fields("groups outputs members count"),
-    )
+def mixtures(members: int, count: int, spread: Tensor, seed: int | None) -> Tensor:
+    """Each path as a weighted sum of the members: `[outputs, count, members]`.
+
+    A path is the mean plus a multiple of one member's deviation or, with a seed or once the members
+    run out, plus a Gaussian mixture of all their deviations, which has the members' covariance.
+    """
+    generator = stream(seed or 0, "paths")
+    shape = (len(spread), members)
+    # Drawn path by path, so that asking for more leaves the first ones as they were.
+    weights = torch.stack([torch.randn(shape, generator=generator) for _ in range(count)], 1)
+    weights = weights.double() / math.sqrt(max(1, members - 1))
+    if seed is None:
+        weights[:, :members] = torch.eye(members)[:count]
+    stretch = spread.sqrt()[:, None, None]
+    return stretch * weights + (1 - stretch * weights.sum(-1, keepdim=True)) / members
 
 
 class NetworkPaths(Paths):
@@ -55,16 +64,10 @@ class NetworkPaths(Paths):
         description = self._networks.description()
         if description is None or (library := load_library(_SOURCE, _trial)) is None:
             return None
-        weights = floats(self._weights)
         mixing = None if self._mixing is None else floats(self._mixing)
-        groups, members, _ = weights.shape
-        pointers = address(weights), address(mixing)
-        sizes = groups, self._outputs // groups, members, self.count
-        context = _Paths(description, *pointers, *sizes)
-        owners = context, description, weights, mixing
-        return CompiledPaths(
-            function_address(library, "evaluate"), ctypes.addressof(context), owners
-        )
+        groups, members, _ = self._weights.shape
+        sizes = map(ctypes.c_int, (groups, self._outputs // groups, members, self.count))
+        return CompiledPaths.of(library, struct(description, floats(self._weights), mixing, *sizes))
 
     def _members(self, x: Tensor) -> Tensor:
         return self._networks.predict(x, self._weights)[: self._outputs].to(x)

@@ -1,5 +1,5 @@
 // A GP's sample paths: a prior network plus a weighted sum of kernel functions at some centres.
-// Built on first use by compiled.py, which defines INPUTS, each atom's kind in KINDS, and in TERMS
+// Built on first use by paths.py, which defines INPUTS, each atom's kind in KINDS, and in TERMS
 // the atoms of each term as bits. Lanes hold centres here, and TILE points are in flight.
 #include <cmath>
 #include <iterator>

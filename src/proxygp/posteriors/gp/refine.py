@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from proxygp.posteriors.gp.neighbours import Geometry
 from proxygp.posteriors.gp.process import Kernel
-from proxygp.posteriors.gp.search import Geometry
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
 from proxygp.proxy.tuning import tune

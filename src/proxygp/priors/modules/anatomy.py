@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -96,8 +96,8 @@ def dissect(runner: Runner, inputs: int, shape: tuple[int, ...] | None) -> Anato
             raise InputError(f"{name} gets a sparse gradient. Use it with sparse=False.")
     for call in calls if runner.form.shape is None else ():
         # A pruned layer trains `weight_orig`.
-        weight = getattr(call.layer, "weight_orig", getattr(call.layer, "weight", None))
-        if _reads_columns(call, inputs) and (own := names.get(weight)) in weights:
+        matrix = getattr(call.layer, "weight_orig", getattr(call.layer, "weight", None))
+        if _reads_columns(call, inputs) and (own := names.get(matrix)) in weights:
             weights[own] = weights[own]._replace(reader=call.name)
             if (bias := names.get(call.layer.bias)) in weights:
                 weights[bias] = weights[bias]._replace(variance=1.0)
@@ -189,7 +189,7 @@ def _head(result: object, calls: list[Call]) -> Call:
             "layer's result as it is: logits, and not probabilities."
         )
     head = linear[-1]
-    if result.numel() != _PROBE_ROWS * head.layer.out_features:
+    if result.numel() != _PROBE_ROWS * cast(nn.Linear, head.layer).out_features:
         raise InputError(
             f"The final layer, {label(*head[:2])}, must be applied once to each row. Pool or "
             "flatten what comes before it."

@@ -14,10 +14,9 @@ from torch.quasirandom import SobolEngine
 
 from proxygp.errors import InputError
 from proxygp.priors.architecture import Architecture, Values
-from proxygp.priors.hyperprior import OUTPUT, PLAIN, WEIGHTS
 from proxygp.priors.modules.anatomy import dissect, refuse_untreatable
 from proxygp.priors.modules.runner import TABLE, Form, Runner
-from proxygp.priors.options import Setting
+from proxygp.priors.options import OUTPUT, PLAIN, WEIGHTS, Setting
 from proxygp.priors.units.base import Draw, mean_squares
 from proxygp.runtime import plain_autograd, stream, stream_seed
 from proxygp.settings import MODULE

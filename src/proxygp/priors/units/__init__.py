@@ -1,7 +1,6 @@
 """Kinds of hidden unit. Every module here is imported, so a new file registers its own unit."""
 
-from proxygp.priors.registry import UNITS
-from proxygp.priors.units.base import Unit
+from proxygp.priors.units.base import UNITS, Unit
 from proxygp.registry import import_submodules
 
 import_submodules(__name__)

@@ -1,4 +1,4 @@
-"""What a kind of hidden unit provides.
+"""What a kind of hidden unit provides, and how an expression finds one by its name.
 
 Inside this package points are columns: inputs are `[..., inputs, points]`, hidden activations are
 `[..., width, points]`, and each hyperparameter is `[..., size, 1]`, so that all three broadcast.
@@ -6,16 +6,19 @@ Inside this package points are columns: inputs are `[..., inputs, points]`, hidd
 
 import inspect
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from proxygp.errors import InputError
+from proxygp.imports import named_subclass
 from proxygp.priors.options import Options
-from proxygp.priors.registry import default_name, register
 
 Hyperparameters = Mapping[str, Tensor]
 
@@ -29,6 +32,10 @@ S is a symmetric matrix, or None for all ones, and v is `[..., 1, points]`.
 """
 
 _LOG_STEP = 1e-5
+ENTRY_POINTS = "proxygp.units"
+AUTO = "auto"
+
+UNITS: dict[str, type["Unit"]] = {}
 
 
 class Unit(ABC):
@@ -47,8 +54,8 @@ class Unit(ABC):
         if "name" not in vars(cls):
             if inspect.isabstract(cls) or cls.__name__.startswith("_"):
                 return
-            cls.name = default_name(cls)
-        register(cls)
+            cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z][a-z])", "_", cls.__name__).lower()
+        _register(cls)
 
     def __init__(self, options: Options, inputs: int) -> None:  # noqa: B027
         """Read this unit's options, and declare its hyperparameters through them."""
@@ -122,3 +129,58 @@ def mean_squares(x: Tensor) -> Tensor:
     """Each input's mean square, with 1 for an input that is always zero."""
     squares = x.square().mean(-1)
     return squares.where(squares > 1e-24, 1.0)
+
+
+def _register(unit: type[Unit]) -> None:
+    """A class may replace its own earlier definition, as when a notebook's cell runs again."""
+    name = unit.name
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise InputError(f"The name of {_path(unit)} must be a word such as 'sine', not {name!r}.")
+    owner = "the search over kernels" if name == AUTO else _path(UNITS.get(name, unit))
+    if owner != _path(unit):
+        raise InputError(
+            f"{_path(unit)} cannot be called {name!r}: that name belongs to {owner}. "
+            'Give the class another one, with name = "...".'
+        )
+    UNITS[name] = unit
+
+
+def find_unit(name: str) -> type[Unit] | None:
+    """Imports only the packages that offer this name, so a broken one stops no other work."""
+    if re.match(r"\w+\.[A-Za-z_]", name):
+        return named_subclass(name, Unit)
+    for entry in _installed():
+        if entry.name == name:
+            _load(entry)
+    return UNITS.get(name)
+
+
+def unit_names() -> list[str]:
+    return sorted(UNITS.keys() | {entry.name for entry in _installed()})
+
+
+@cache
+def _installed() -> tuple[EntryPoint, ...]:
+    return tuple(entry_points(group=ENTRY_POINTS))
+
+
+def _load(entry: EntryPoint) -> None:
+    source = f"The entry point '{entry.name} = {entry.value}' in the group {ENTRY_POINTS}"
+    try:
+        loaded = entry.load()
+    except Exception as error:  # anything can go wrong in another package's import
+        raise InputError(
+            f"{source} failed to load ({type(error).__name__}: {error}). "
+            "Mend or uninstall its package."
+        ) from error
+    unit = UNITS.get(entry.name)
+    offered = vars(loaded).values() if inspect.ismodule(loaded) else [loaded]
+    if unit is None or not any(unit is value for value in offered):
+        owner = f" That name belongs to {_path(unit)}." if unit else ""
+        raise InputError(
+            f"{source} must point to a subclass of proxygp.Unit named {entry.name!r}.{owner}"
+        )
+
+
+def _path(unit: type) -> str:
+    return f"{unit.__module__}.{unit.__qualname__}"

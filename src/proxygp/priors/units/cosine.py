@@ -6,8 +6,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from proxygp.priors.hyperprior import WEIGHTS
-from proxygp.priors.options import Options
+from proxygp.priors.options import WEIGHTS, Options
 from proxygp.priors.units.base import (
     Draw,
     Hyperparameters,

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from proxygp.priors.hyperprior import BIAS, WEIGHTS
-from proxygp.priors.options import Options
+from proxygp.priors.options import BIAS, WEIGHTS, Options
 from proxygp.priors.quadrature import HermiteSeries
 from proxygp.priors.units.base import (
     Draw,

@@ -5,10 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from proxygp.priors.hyperprior import PERIOD
-from proxygp.priors.options import Options
-from proxygp.priors.registry import find_unit, unit_names
-from proxygp.priors.units.base import Draw, Hyperparameters, Slopes, Unit
+from proxygp.priors.options import PERIOD, Options
+from proxygp.priors.units.base import Draw, Hyperparameters, Slopes, Unit, find_unit, unit_names
 
 
 class Periodic(Unit):

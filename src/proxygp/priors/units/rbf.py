@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from proxygp.priors.hyperprior import WIDTH
-from proxygp.priors.options import Options
+from proxygp.priors.options import WIDTH, Options
 from proxygp.priors.units.base import (
     Draw,
     Hyperparameters,

@@ -44,7 +44,7 @@ class LeakyRelu(Relu):
 
     def __init__(self, options: Options, inputs: int) -> None:
         super().__init__(options, inputs)
-        self.slope = options.fraction("slope", 0.2)
+        self.slope = options.number("slope", 0.2, 0, 1)
 
     def activation(self, z: Tensor) -> Tensor:
         return functional.leaky_relu(z, self.slope)
