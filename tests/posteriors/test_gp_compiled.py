@@ -1,6 +1,7 @@
 """The compiled sample paths of the Gaussian process, against the plain ones."""
 
 import ctypes
+from unittest import mock
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 from proxygp.native.compiler import load_library
 from proxygp.native.function import address
 from proxygp.posteriors import POSTERIORS
+from proxygp.posteriors.gp import paths as module
 from proxygp.posteriors.gp.process import sparse_fit
 from proxygp.priors.architecture import Architecture
 from proxygp.proxy.gp import Prior
@@ -69,7 +71,7 @@ def test_every_kind_of_unit_gives_the_plain_paths(evaluated, spread):
 
 
 def test_double_precision_matches_the_kernel_where_weights_cancel(evaluated, monkeypatch):
-    monkeypatch.setattr("proxygp.posteriors.gp.paths._ROUNDING", 0)
+    monkeypatch.setattr(module, "_ROUNDING", 0)
     paths = fitted(EVERY_KIND, (1e-6, 1e-6), rows=70).paths(1, torch.zeros(2).double())
     torch.testing.assert_close(evaluated(paths), paths(POINTS.double().mT), atol=1e-6, rtol=1e-6)
 
@@ -83,7 +85,10 @@ def test_a_smooth_prior_needs_few_centres_and_survives_little_noise(evaluated):
     spread = (posterior.moments(POINTS.double()).variance + noises).sqrt().mT[:, None]
     assert (error / spread)[..., :30].abs().max() < 0.2
     assert (error / spread).square().mean().sqrt() < 0.1
-    assert [part.precise for part in paths.compiled().owners[1]] == [False, True]
+    with mock.patch.object(module, "_laid_out", wraps=module._laid_out) as tried:
+        paths.compiled()
+    # Only the second output, with less noise, falls back on float64.
+    assert [call.args[2] for call in tried.mock_calls] == [torch.float32] * 2 + [torch.float64]
 
 
 @pytest.mark.parametrize(
