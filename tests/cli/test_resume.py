@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from filelock import FileLock
@@ -76,8 +77,9 @@ def test_dying_in_any_write_loses_nothing(proxygp, monkeypatch):
 
 @pytest.mark.parametrize(("sent", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
 def test_a_signal_stops_the_run_and_it_resumes_exactly(proxygp, sent, code):
-    settings = "episodes=8", "prior=default"
+    settings = "episodes=12", "prior=default"
     command = [*proxygp.program, "train", *proxygp.tiny[1:], *settings, "hydra.run.dir=my run"]
+    command += ["wandb.mode=offline"] * (sent == "SIGTERM")
     process = subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
@@ -86,10 +88,14 @@ def test_a_signal_stops_the_run_and_it_resumes_exactly(proxygp, sent, code):
     )
     while not Path("my run/prior.json").exists() and process.poll() is None:
         time.sleep(0.005)
+    if sent == "SIGTERM":  # Slurm sends it to W&B's process too
+        for child in psutil.Process(process.pid).children():
+            child.terminate()
+            time.sleep(0.1)
     process.send_signal(getattr(signal, sent))
     errors = process.communicate()[1]
     assert process.returncode == code
-    assert "Traceback" not in errors
+    assert "Traceback" not in errors and "W&B" not in errors
     if sent == "SIGKILL":
         proxygp.resume("my run")
     else:

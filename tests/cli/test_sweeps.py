@@ -13,12 +13,13 @@ import torch
 from filelock import SoftFileLock
 from omegaconf import OmegaConf
 from PIL import Image
+from submitit.core.utils import UncompletedJobError
 
 from proxygp import runtime
 from proxygp.cli.job import Job
 from proxygp.cli.launch import resources
 from proxygp.cli.launch.stopping import terminable
-from proxygp.cli.launch.submitit_jobs import local_jobs, time_limit
+from proxygp.cli.launch.submitit_jobs import local_jobs, slurm_jobs, time_limit
 from proxygp.cli.schemas.model import ComputeConfig
 from proxygp.errors import RunError
 
@@ -159,6 +160,21 @@ def test_no_launcher_gives_up_on_a_long_job(proxygp, capsys, launcher, setting):
     shown = ("--cfg", "hydra", "-p", "hydra.launcher")
     proxygp("train", f"hydra/launcher={launcher}", *shown, into=None)
     assert setting in capsys.readouterr().out.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("report", "key"),
+    [
+        ("Job not requeued because: timed-out too many times.", "max_num_timeout"),
+        ("Job 7 (task: 0)\nhas not produced any output (state: OUT_OF_MEMORY)", "mem_gb"),
+        ("Job 7 (task: 0)\nhas not produced any output (state: CANCELLED by 0)", "CANCELLED"),
+    ],
+)
+def test_slurms_own_reason_is_given(monkeypatch, report, key):
+    monkeypatch.setattr("shutil.which", str)
+    with pytest.raises(RunError, match=key) as caught, slurm_jobs():
+        raise UncompletedJobError(report)
+    assert ("mem_gb" in str(caught.value)) == (key == "mem_gb")
 
 
 def test_a_dead_jobs_lock_marker_is_named(proxygp, monkeypatch):

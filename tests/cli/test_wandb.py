@@ -96,8 +96,7 @@ def test_the_dashboard_shows_what_a_run_logs(proxygp, runs):
     assert len(list(directory.glob("wandb/offline-run-*/*.wandb"))) == 1
 
     assert len(run.rows) == 3 and "animation" in run.rows[2]  # no step beyond the run's last
-    logged = {key for row in (*run.rows, run.summary) for key in row} - {"world/verdict"}
-    config = flattened(run.config)
+    logged, config = {key for row in run.rows for key in row}, flattened(run.config)
     workspace, shown = build_workspace("team", "project", "name"), set()
     for panel in (panel for section in workspace.sections for panel in section.panels):
         keys = set(getattr(panel, "media_keys", None) or panel.y)

@@ -136,11 +136,11 @@ def _train(
 ) -> None:
     logged, watch = -1, WorldWatch(trainer, tracker.active)
 
-    def log(final: bool = False, **pictures: Path) -> None:
+    def log(final: bool = False, **last: Any) -> None:
         nonlocal logged
         rows = dict(metrics_after(logged, trainer, final=final))
-        if pictures:  # at a later step, they would take the place of a resumed run's row
-            rows[trainer.timesteps] = rows.get(trainer.timesteps, {}) | pictures
+        if last:  # at a later step, these would take the place of a resumed run's row
+            rows[trainer.timesteps] = rows.get(trainer.timesteps, {}) | last
         for step, metrics in rows.items():
             tracker.log(step, metrics | watch.metrics.get(step, {}))
             logged = step
@@ -152,13 +152,13 @@ def _train(
                 watch.episode_ended(record)
             if not trainer.limit_reached():
                 log()
-    pictures = {}
+    closing_row: dict[str, Any] = {}
     if trainer.records:
         training_files.draw_rewards(job.directory, trainer)
         if diagnosis := watch.draw(path := job.directory / "world.png"):
-            pictures["world"] = path
+            closing_row = diagnosis | {"world": path, "timesteps": trainer.timesteps}
         if config.animation and save_animation(trainer, path := job.directory / "episode.gif"):
-            pictures["animation"] = path
-    log(True, **pictures)
+            closing_row["animation"] = path
+    log(True, **closing_row)
     if trainer.records:
-        tracker.summarise(last_metrics(trainer) | diagnosis)
+        tracker.summarise(last_metrics(trainer))

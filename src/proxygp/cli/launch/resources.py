@@ -13,12 +13,12 @@ from joblib import cpu_count, effective_n_jobs
 
 from proxygp import checks
 from proxygp.cli.job import Job
+from proxygp.cli.launch.processes import POLL_SECONDS
 from proxygp.cli.schemas.model import ComputeConfig
 
 _SLOTS = "PROXYGP_SLOTS"
 _LOCAL_LAUNCHERS = ("JoblibLauncher", "LocalLauncher")
 _JOBS_PER_GPU = 4
-_POLL_SECONDS = 0.2
 
 
 @contextmanager
@@ -89,4 +89,4 @@ def _free_slot(directory: Path, slots: int) -> Iterator[int]:
                 finally:
                     lock.release()
                 return
-        time.sleep(_POLL_SECONDS)
+        time.sleep(POLL_SECONDS)

@@ -2,33 +2,36 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-import psutil
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from hydra.core.utils import env_override
 from omegaconf import DictConfig, read_write
 
 from proxygp.cli.job import Job
-from proxygp.cli.launch.stopping import (
+from proxygp.cli.launch.processes import (
     POLL_SECONDS,
-    alive,
+    KilledError,
+    LostJobError,
+    children,
     shielded_children,
-    stop_processes,
+    stop_children,
     stop_with,
 )
-from proxygp.cli.launch.workers import LostJobError, killed_message
 from proxygp.errors import RunError
 
 _LAUNCHER = "PROXYGP_LAUNCHER"
 _DEFAULTS = {"submitit_local": {"timeout_min": 0}, "submitit_slurm": {"max_num_timeout": 20}}
+_CONTROLLER = "submitit.local._local"  # one for each job, to which it passes SIGTERM on
+_REMEDIES = {"OUT_OF_MEMORY": "mem_gb", "TIMEOUT": "signal_delay_s"}
 _NEVER_MINUTES = 10**7
 
 
@@ -57,10 +60,23 @@ def slurm_jobs() -> Iterator[None]:
     except (FailedJobError, FailedSubmissionError) as error:
         raise RunError(f"Slurm could not run a job: {error}") from error
     except UncompletedJobError as error:
-        raise LostJobError(
-            "Slurm ended a job early, as when it exceeds hydra.launcher.mem_gb; its log is in the "
-            "sweep's .submitit folder. Wait for the jobs that squeue still lists."
-        ) from error
+        raise LostJobError(_slurm_ending(str(error))) from error
+
+
+def _slurm_ending(report: str) -> str:
+    """Submitit's first two lines hold the cause, and the rest is the job's log."""
+    cause = " ".join(report.splitlines()[:2])
+    if "timed-out too many times" in cause:
+        return (
+            "A job reached its time limit, and had no requeues left. Raise "
+            "hydra.launcher.timeout_min or hydra.launcher.max_num_timeout."
+        )
+    state = match[1] if (match := re.search(r"state: ([A-Z_]+)", cause)) else "UNKNOWN"
+    remedy = f"Raise hydra.launcher.{_REMEDIES[state]}. " if state in _REMEDIES else ""
+    return (
+        f"Slurm ended a job early, in the state {state}. {remedy}Its log is in the sweep's "
+        ".submitit folder. Wait for the jobs that squeue still lists."
+    )
 
 
 @contextmanager
@@ -80,23 +96,13 @@ def local_jobs(launcher: DictConfig) -> Iterator[None]:
         with env_override({_LAUNCHER: json.dumps(told)}), shielded_children():
             yield
     except UncompletedJobError as error:
-        while _controllers():
+        while children(_CONTROLLER):
             time.sleep(POLL_SECONDS)
         if isinstance(error, FailedJobError):
             raise RunError(str(error)) from error
-        raise LostJobError(killed_message([])) from error
+        raise KilledError from error
     finally:
-        stop_processes(_controllers)
-
-
-def _controllers() -> list[psutil.Process]:
-    """Submitit starts a process for each job, which passes SIGTERM on to it."""
-    found = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if "submitit.local._local" in child.cmdline() and alive(child):
-                found.append(child)
-    return found
+        stop_children(_CONTROLLER, lambda: children(_CONTROLLER))
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """What happens in the process that launches a multirun."""
 
 import math
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,9 +12,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from proxygp.cli.launch.stopping import advise
+from proxygp.cli.launch.processes import KilledError, LostJobError
+from proxygp.cli.launch.stopping import advice
 from proxygp.cli.launch.submitit_jobs import local_jobs, slurm_jobs
-from proxygp.cli.launch.workers import LostJobError, killed_message, separate_joblib_workers
+from proxygp.cli.launch.workers import separate_joblib_workers
 from proxygp.errors import RunError
 from proxygp.reporting.sweep_record import mark_killed, read_sweep, write_sweep
 
@@ -34,17 +34,15 @@ def launching(command: str, arguments: Sequence[str]) -> Iterator[None]:
         again = [a for a in arguments if not a.startswith("hydra.sweep.dir=")]
         again.append(f"hydra.sweep.dir={directory}")
         if isinstance(error, KeyboardInterrupt):
-            if command == "train":
-                advise(command, again)
+            print(f"\nStopped. {advice(command, again)}", file=sys.stderr)
             raise
-        if not killed and not isinstance(error, LostJobError):
+        explained = isinstance(error, LostJobError) and not isinstance(error, KilledError)
+        if not (killed or isinstance(error, LostJobError)):
             raise
-        news = killed_message(killed) if killed else str(error)
-        advice = "Run that job again, in a new directory."
-        if command == "train":
-            line = f"proxygp {command} {shlex.join(again)}"
-            advice = f"To continue from the last finished episode:\n  {line}"
-        raise RunError(f"{news} The other jobs were not affected. {advice}") from error
+        news = error if explained else KilledError(*killed)
+        raise RunError(
+            f"{news} The other jobs were not affected. {advice(command, again)}"
+        ) from error
 
 
 class SweepWatcher(Callback):

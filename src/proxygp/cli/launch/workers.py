@@ -6,112 +6,96 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, as_completed
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-import psutil
 from hydra.core.utils import JobReturn, JobStatus
-from joblib import ParallelBackendBase, cpu_count, register_parallel_backend
+from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor, process_executor
-from joblib.parallel import BACKENDS
+from joblib.parallel import BACKENDS, ThreadingBackend
 from tqdm import tqdm
 
-from proxygp.cli.launch.stopping import shielded_children, stop_processes, stop_with
-from proxygp.errors import RunError
+from proxygp.cli.launch.processes import (
+    KilledError,
+    LostJobError,
+    shielded_children,
+    stop_children,
+    stop_with,
+)
 from proxygp.reporting.sweep_record import mark_killed
-
-_STOPPED = "A job was stopped by a signal."
-
-
-class LostJobError(RunError):
-    """A job's process was killed or stopped, and the others were not."""
-
-
-def killed_message(directories: list[Path]) -> str:
-    which = f"The job in {', and in '.join(map(str, directories))}" if directories else "A job"
-    return f"{which} was killed, as happens when memory runs out. Fewer jobs at once need less."
 
 
 def run_apart(calls: Iterable[Callable[[], object]], count: int, root: Path) -> Iterator[None]:
-    """Make the calls, `count` at a time, and yield as each ends. Failures are raised last.
-
-    The runs that the calls record lie under `root`.
-    """
+    """Make the calls, `count` at a time, and yield as each ends. Their runs lie under `root`."""
+    workers = _Workers()
+    workers.configure(count)
     try:
-        with closing(_Workers(count)) as workers:
-            futures = [workers.submit(call) for call in calls]
-            for _ in as_completed(futures):
-                yield
+        futures = [workers.submit(call) for call in calls]
+        yield from (None for _ in as_completed(futures))
     finally:
+        workers.terminate()
         killed = mark_killed(root)
     if killed:
-        raise LostJobError(killed_message(killed))
+        raise KilledError(*killed)
     for future in futures:
         future.result()
 
 
-@contextmanager
-def separate_joblib_workers() -> Iterator[None]:
+def separate_joblib_workers() -> AbstractContextManager[Any]:
     """Hydra's joblib launcher always asks for the backend named loky, so stand in for that."""
-    original = BACKENDS["loky"]
-    register_parallel_backend("loky", _Backend)
-    try:
-        yield
-    finally:
-        register_parallel_backend("loky", original)
+    return patch.dict(BACKENDS, loky=_Workers)
 
 
-class _Workers:
-    """Each of `count` threads keeps a process of its own, and replaces it if it dies."""
+class _Workers(ThreadingBackend):
+    """Each thread keeps a process of its own, and replaces it if it dies."""
 
-    def __init__(self, count: int) -> None:
-        self._threads, self._own = ThreadPoolExecutor(count), threading.local()
+    uses_threads = supports_sharedmem = False
+
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **options: Any) -> int:
+        self._count: int = self.effective_n_jobs(n_jobs)
+        self._threads, self._own = ThreadPoolExecutor(self._count), threading.local()
         self._pools: list[ProcessPoolExecutor] = []
-        self._busy: set[psutil.Process] = set()
-        self._closed = False
-        share = str(max(1, cpu_count() // count))
-        limits = ParallelBackendBase.MAX_NUM_THREADS_VARS
-        self._environment = {name: os.environ.get(name, share) for name in limits}
+        self._futures: list[Future[Any]] = []
+        return self._count
 
-    def submit(self, call: Callable[[], Any]) -> Future[Any]:
-        return self._threads.submit(self._run, call)
+    def submit(self, func: Callable[[], Any], callback: Any = id) -> Future[Any]:
+        self._futures.append(future := self._threads.submit(self._run, func))
+        future.add_done_callback(callback)
+        return future
 
-    def close(self) -> None:
-        self._closed = True
-        stop_processes(lambda: list(self._busy))
-        self._threads.shutdown()
+    def retrieve_result_callback(self, out: Future[Any]) -> Any:
+        try:
+            return out.result()
+        except LostJobError as error:  # Hydra takes it as a failed job
+            return [JobReturn(status=JobStatus.FAILED, _return_value=error)]
+
+    def terminate(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        stop_children("popen_loky", lambda: any(future.running() for future in self._futures))
         for pool in self._pools:
             pool.shutdown()
 
     def _run(self, call: Callable[[], Any]) -> Any:
-        if self._closed:
-            raise LostJobError(_STOPPED)
-        try:
-            pool, process = self._own.worker = getattr(self._own, "worker", None) or self._start()
-            self._busy.add(process)
-            try:
-                if self._closed:  # while the worker was starting
-                    raise LostJobError(_STOPPED)
-                return pool.submit(call).result()
-            finally:
-                self._busy.remove(process)
-        except (BrokenExecutor, psutil.NoSuchProcess):
-            self._own.worker = None
-            raise LostJobError(killed_message([])) from None
-        except KeyboardInterrupt:
-            raise LostJobError(_STOPPED) from None
-
-    def _start(self) -> tuple[ProcessPoolExecutor, psutil.Process]:
-        pool = ProcessPoolExecutor(
-            1, initializer=_serve, initargs=(os.getpid(),), env=self._environment
-        )
-        self._pools.append(pool)
+        if not hasattr(self._own, "pool"):
+            share = str(max(1, cpu_count() // self._count))
+            limits = {name: os.environ.get(name, share) for name in self.MAX_NUM_THREADS_VARS}
+            self._own.pool = ProcessPoolExecutor(
+                1, initializer=_serve, initargs=(os.getpid(),), env=limits
+            )
+            self._pools.append(self._own.pool)
         if os.name == "posix":  # loky would start it below, and that lifts the shield
             resource_tracker.ensure_running()
-        with shielded_children():
-            return pool, psutil.Process(pool.submit(os.getpid).result())
+        try:
+            with shielded_children():
+                return self._own.pool.submit(call).result()
+        except BrokenExecutor:
+            del self._own.pool
+            raise KilledError from None
+        except KeyboardInterrupt:
+            raise LostJobError("A job was stopped by a signal.") from None
 
 
 def _serve(launcher: int) -> None:
@@ -120,32 +104,3 @@ def _serve(launcher: int) -> None:
     # Loky takes the import of torch for a leak, and would replace this process after each job.
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     tqdm.set_lock(threading.RLock())  # its default is a semaphore, which a killed process leaks
-
-
-class _Backend(ParallelBackendBase):
-    """Joblib's interface to the workers. A lost job is handed to Hydra as a failed one."""
-
-    supports_retrieve_callback = True
-
-    def effective_n_jobs(self, n_jobs: int | None) -> int:
-        if n_jobs is not None and n_jobs < 0:
-            return max(1, int(cpu_count()) + 1 + n_jobs)
-        return n_jobs or 1
-
-    def configure(self, n_jobs: int = 1, parallel: Any = None, **options: Any) -> int:
-        self._workers = _Workers(count := self.effective_n_jobs(n_jobs))
-        return count
-
-    def submit(self, func: Callable[[], Any], callback: Any = None) -> Future[Any]:
-        future = self._workers.submit(func)
-        future.add_done_callback(callback)
-        return future
-
-    def retrieve_result_callback(self, out: Future[Any]) -> Any:
-        try:
-            return out.result()
-        except LostJobError as error:
-            return [JobReturn(status=JobStatus.FAILED, _return_value=error)]
-
-    def terminate(self) -> None:
-        self._workers.close()
