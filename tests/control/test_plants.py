@@ -9,8 +9,9 @@ import torch
 from scipy.stats import norm
 
 from proxygp import Agent, Plant
-from proxygp.control import knowledge, mountain_car
+from proxygp.control import mountain_car
 from proxygp.control.data.experience import Transitions
+from proxygp.control.learner import regulator
 from proxygp.control.safety.limits import Guard, Limits
 from proxygp.control.settings import AgentSettings
 from proxygp.control.worlds.base import Steps
@@ -228,7 +229,7 @@ def test_predict_takes_a_target_for_each_row(plant):
 
 def test_the_exported_policy_is_the_module_and_holds_its_target(plant, tmp_path, monkeypatch):
     onnxruntime = pytest.importorskip("onnxruntime")
-    monkeypatch.setattr(knowledge, "_LEAST_EFFORT", 400)
+    monkeypatch.setattr(regulator, "_ROUNDS", 30)
     agent = Agent(Oven(), tracking, plant=plant, max_action_change=0.5, discount=0.9, **QUICK)
     scores = agent.export(tmp_path / "policy.onnx", targets=[-1, 1])
     assert 2 * scores["planner"] < scores["policy"] < 0

@@ -1,4 +1,4 @@
-"""`space=` and `limits=`: a mapping from column names, inline or in a YAML file."""
+"""`space=`, `bounds=` and `limits=`: a mapping from column names, inline or in a YAML file."""
 
 import re
 from collections.abc import Mapping
@@ -24,9 +24,9 @@ def read_bounds(key: str, given: Any, job: Job) -> dict[str, Any]:
     return {str(name): own for name, own in (given or {}).items()}
 
 
-def read_limits(given: Any, job: Job) -> dict[str, tuple[Any, Any]]:
-    limits = read_bounds("limits", given, job)
-    with about("limits"):
+def read_limits(given: Any, job: Job, key: str = "limits") -> dict[str, tuple[Any, Any]]:
+    limits = read_bounds(key, given, job)
+    with about(key):
         for own in limits.values():
             if not isinstance(own, Mapping) or not own or set(own) - {"low", "high"}:
                 raise InputError(

@@ -24,19 +24,21 @@ from proxygp.control.data.intake import Intake
 from proxygp.control.data.plant_log import plant_for
 from proxygp.control.data.transitions_file import read_transitions
 from proxygp.control.knowledge import Knowledge
-from proxygp.control.learner.export import as_onnx, require_onnx, scores_on_model
+from proxygp.control.learner.export import as_onnx, require_onnx
 from proxygp.control.learner.module import PolicyModule
-from proxygp.control.learner.value import Value
+from proxygp.control.learner.policy import PolicyMaker
 from proxygp.control.loop.agreement import warn_of_tempting_endings
 from proxygp.control.loop.trainer import train
 from proxygp.control.objective.objective import Objective
 from proxygp.control.planners import Planner
-from proxygp.control.recipe import LONG_RUN, Recipe
+from proxygp.control.recipe import LONG_RUN, Recipe, keywords_help
 from proxygp.control.safety.watch import Event, counts
 from proxygp.control.tally import Tally
+from proxygp.control.task.names import Names
 from proxygp.control.task.task import Given, Task
 from proxygp.control.worlds.base import Dynamics
 from proxygp.control.worlds.latent import LatentDynamics
+from proxygp.control.worlds.view import WorldView
 from proxygp.errors import InputError
 from proxygp.plants.plant import Plant
 from proxygp.runtime import standard_defaults, stream
@@ -56,15 +58,15 @@ class Agent:
         planner: A `Planner`, a built-in one's name, or a mapping of the `planner.*` keys.
         model: An unfitted `Regressor`, whose settings the model takes, with short updates.
         angles: The entries of the state that are angles.
-        data: A `transitions.csv` to start from.
+        data: Steps to start from: a `transitions.csv`, a data frame with its columns, or a
+            mapping or `.npz` file with D4RL's keys.
         plant: A `Plant` or its file, whose model and logs it starts from.
         fallback: A function from observation to action, for the start and when no plan is safe.
         action_repeat: The steps for which each action is held.
-        settings: Keys of `proxygp train`, such as `value`, `history`, `limits`, `background`
-            and `horizon`, and parameters of `Regressor`, such as `posterior`.
+        settings: Any of the further keywords below.
 
     Attributes:
-        events: Each violation, step of the fallback, missing reading and failed update.
+        events: Each violation, step of the fallback, missing reading, glitch and failed update.
     """
 
     knowledge: Knowledge
@@ -123,24 +125,35 @@ class Agent:
         return self.knowledge.dynamics
 
     @property
+    def world(self) -> WorldView:
+        """What it has learned of its environment by now: `predict`, `rollout` and `as_env`."""
+        return WorldView(self.knowledge, self.experience.all())
+
+    @property
     def counts(self) -> dict[str, int]:
         """Of `events`: `violations`, `fallback_steps`, `missing_readings` and `failed_updates`."""
         return counts(self.events)
 
     @standard_defaults()
-    def reset(self) -> None:
-        """Start an episode."""
+    def reset(self, action: Any = None) -> None:
+        """Start an episode. `action` is what a running plant is being given now.
+
+        Without it, the agent starts from its fallback's action, or else the one nearest to 0.
+        """
+        standing = None if action is None else self.task.action(action)
         self.tally = Tally()
         self._learn(wait=False)
         self._intake.restart()
         self.episode += 1
-        self._actor = self._new_actor(stream(self.seed, "actions", self.episode))
+        self._actor = self._new_actor(stream(self.seed, "actions", self.episode), standing)
 
     @standard_defaults()
-    def act(self, observation: Any, explore: bool = True, *, target: Any = None) -> Any:
+    def act(
+        self, observation: Any, explore: bool = True, *, target: Any = None, disturbance: Any = None
+    ) -> Any:
         """The next action. Without `explore`, it is random only if nothing has been learned.
 
-        A target holds until another is given, or the episode ends.
+        A target or a measured disturbance holds until another is given, or the episode ends.
         """
         state = self.read(observation, target)
         if self._actor is None:
@@ -150,10 +163,11 @@ class Agent:
         self._intake.shown(observation, state)
         warming_up = explore and self.episode <= self.recipe.settings.random_episodes
         if warming_up or self.objective() is None:
-            return self._actor.act(observation, target, partial(Actor.starting, explore=explore))
+            decide = partial(Actor.starting, explore=explore)
+            return self._actor.act(observation, target, decide, disturbance)
         started = time.perf_counter()
         decide = partial(Actor.planned, knowledge=self.knowledge, explore=explore)
-        action = self._actor.act(observation, target, decide)
+        action = self._actor.act(observation, target, decide, disturbance)
         self.tally.add({"plan_seconds": time.perf_counter() - started})
         return action
 
@@ -165,15 +179,18 @@ class Agent:
         reward: Any,
         next_observation: Any,
         terminated: bool = False,
+        *,
+        disturbance: Any = None,
     ) -> None:
         """Keep one step, and learn if that is due. A time limit is no termination."""
         episode, actor = max(1, self.episode), self._actor or self._bystander
         for each in (observation, next_observation):
             self.read(each)
-        step = observation, action, reward, next_observation, terminated
-        transition = self._intake.transition(episode, *step)
-        actor.watch.after_step(observation, next_observation)
-        if transition is None:
+        step = self._intake.step(episode, observation, action, reward, next_observation, terminated)
+        if self._intake.is_reset(step):
+            actor.begin_again()
+            return
+        if (transition := self._intake.transition(actor.checked(step, disturbance))) is None:
             return
         self.experience.add(transition)
         self._intake.know(transition)
@@ -234,17 +251,15 @@ class Agent:
 
         It serves the range of the targets given so far, and of any further `targets`.
         """
-        value = self._policy(targets)
-        return self.knowledge.module(value)
+        return self._policy_maker(targets).module()
 
     @standard_defaults()
     def export(self, path: PathLike, targets: Any = None) -> dict[str, float]:
         """Write the policy as ONNX. Returns its mean reward on the model, and the planner's."""
         require_onnx()
-        value = self._policy(targets)
-        write_atomically(path, as_onnx(self.knowledge.module(value)))
-        knowledge = replace(self.knowledge, recipe=self.recipe)
-        return scores_on_model(knowledge, value, self.recipe.usable(self.experience.all()))
+        maker = self._policy_maker(targets)
+        write_atomically(path, as_onnx(maker.module(), maker.knowledge.recipe))
+        return maker.scores()
 
     @standard_defaults()
     def predict(
@@ -255,13 +270,14 @@ class Agent:
         deterministic: bool = True,
         *,
         target: Any = None,
+        disturbance: Any = None,
     ) -> tuple[Any, list[Actor]]:
         """Actions for one observation or a batch, as Stable-Baselines3 asks. None is kept.
 
         The second result holds the plans in progress: pass it back as `state` to refine them.
         An agent that reads history needs that. A batch shares `target`, or has a row of it each.
         """
-        batch = Batch.of(self.recipe, observation, state, episode_start, target)
+        batch = Batch.of(self.recipe, observation, state, episode_start, target, disturbance)
         states = [*map(self.read, batch.observations, batch.targets)]
         self._collect(wait=False)
         self._intake.shown(observation, states[0])
@@ -277,11 +293,13 @@ class Agent:
             )
         decide = partial(Actor.planned, knowledge=self.knowledge, explore=not deterministic)
         actors, actions, self._has_predicted = [], [], True
-        for own, aim, actor in zip(batch.observations, batch.targets, batch.actors, strict=True):
+        for own, aim, measured, actor in zip(*batch[:4], strict=True):
             self._draws += not deterministic
             generator = stream(self.seed, "predict", 0 if deterministic else self._draws)
-            actors.append(actor or Actor(self.recipe, generator, self.episode, []))
-            actions.append(actors[-1].act(own, aim, decide))
+            actors.append(
+                actor or Actor(self.recipe, generator, self.episode, [], self.experience.all())
+            )
+            actions.append(actors[-1].act(own, aim, decide, measured))
         return np.stack(actions) if batch.stacked else actions[0], actors
 
     @standard_defaults()
@@ -315,14 +333,11 @@ class Agent:
         given["fallback"] = fallback
         agent = cls(**saving.arguments(state, given, planner, device, module, settings))
         agent.restore(state | {"value": None} if settings.get("value") is False else state)
-        if reward is not None and saving.pays_otherwise(
-            state, agent.recipe, agent.experience.all()
-        ):
-            agent.recipe = replace(
-                agent.recipe, settings=replace(agent.recipe.settings, shaped_reward=True)
-            )
+        recipe, seen = agent.recipe, agent.experience.all()
+        if reward is not None and saving.pays_otherwise(state, recipe, seen):
+            agent.recipe = replace(recipe, settings=replace(recipe.settings, shaped_reward=True))
             if agent.knowledge.value is not None:
-                agent._adopt(agent.knowledge.relearned(agent.experience.all(), agent.recipe))
+                agent._adopt(agent.knowledge.relearned(seen, agent.recipe))
         agent.objective()  # builds its world now, and not within the first step
         return agent
 
@@ -330,15 +345,14 @@ class Agent:
         """As tensors and plain data. The plan in progress is not part of it."""
         experience = [[part.clone() for part in self.experience.all()]]
         progress = {"episode": self.episode, "experience": experience, "events": list(self.events)}
-        return (
-            saving.recipe_state(self.recipe, self.experience.all())
-            | progress
-            | self.knowledge.state()
-        )
+        recipe = saving.recipe_state(self.recipe, self.experience.all())
+        return recipe | progress | self.knowledge.state()
 
     def restore(self, state: dict[str, Any]) -> None:
         """Know what the agent that gave `state` knew. The settings stay this agent's."""
         self.expect(state["budget"])
+        if names := state["task"]["names"]:  # a plant's, whose file a resumed run does not open
+            self.task.name(Names(*names))
         self.recipe = replace(self.recipe, targets=state["targets"], history=state["history"])
         seen = [Transitions(*part) for part in state["experience"]]
         self._begin(self.knowledge, state["episode"], seen, [Event(*e) for e in state["events"]])
@@ -391,16 +405,17 @@ class Agent:
         self, knowledge: Knowledge, episode: int, seen: list[Transitions], events: list[Event]
     ) -> None:
         self.knowledge, self.episode, self.tally = knowledge, episode, Tally()
-        self.experience = Experience(self.task.observations.size, self.task.actions.columns)
+        self.experience = Experience(self.task.observations.size, self.task.inputs)
         self._intake, self._draws, self._functions_tried = Intake(self.task), 0, False
         self._actor, self.events = None, events
-        self._bystander = self._new_actor(torch.Generator())  # it watches steps that others chose
         for part in seen:
             self.experience.add(part)
             self._intake.know(part)
+        self._bystander = self._new_actor(torch.Generator())  # it watches steps that others chose
 
-    def _new_actor(self, generator: torch.Generator) -> Actor:
-        return Actor(self.recipe, generator, self.episode, self.events)
+    def _new_actor(self, generator: torch.Generator, standing: Tensor | None = None) -> Actor:
+        seen = self.experience.all()
+        return Actor(self.recipe, generator, self.episode, self.events, seen, standing)
 
     def _learn(self, wait: bool) -> None:
         """`wait` matters only in the background."""
@@ -436,12 +451,11 @@ class Agent:
             self.tally.add(learner.metrics)
         warn_of_tempting_endings(knowledge, self.experience.all(), known)
 
-    def _policy(self, targets: Any) -> Value:
-        for target in () if targets is None else targets:
-            self.recipe = self.recipe.with_target(self.task.target(target))
+    def _policy_maker(self, targets: Any) -> PolicyMaker:
         self.update()
-        if not self.dynamics.rows:
-            raise InputError("The agent has learned nothing yet, so it has no policy. Train it.")
-        if not self.recipe.knows_targets:
-            raise InputError("The agent has been given no target yet. List some in targets=.")
-        return self.knowledge.with_policy(self.experience.all(), self.recipe)
+        maker = PolicyMaker.of(self.knowledge, self.recipe, targets)
+        self.recipe = maker.knowledge.recipe  # with the further targets
+        return maker
+
+
+Agent.__doc__ = f"{Agent.__doc__}\n{keywords_help()}"

@@ -111,9 +111,7 @@ def _prepare(recipe: bytes) -> None:
 def _learn(message: bytes) -> bytes:
     recipe, state, fresh = pickle.loads(message)
     if state is not None:
-        task = recipe.task
-        inputs = task.actions.columns + task.disturbances
-        _held["experience"] = Experience(task.observations.size, inputs)
+        _held["experience"] = Experience(recipe.task.observations.size, recipe.task.inputs)
     _held["experience"].add(Transitions(*map(torch.from_numpy, fresh)))
     seen = _held["experience"].all()
     known = _held["knowledge"] if state is None else Knowledge.restored(recipe, state, seen)

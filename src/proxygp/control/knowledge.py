@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 
 from proxygp.control.data.experience import Transitions
-from proxygp.control.learner.module import PolicyModule
+from proxygp.control.learner.module import PolicyModule, ValueLaw
 from proxygp.control.learner.value import Value
 from proxygp.control.objective.objective import Objective
 from proxygp.control.objective.terms import (
@@ -21,7 +21,9 @@ from proxygp.control.objective.terms import (
     reward,
 )
 from proxygp.control.recipe import Recipe
+from proxygp.control.safety.fallback import earned
 from proxygp.control.safety.limits import Limits, Trespass
+from proxygp.control.safety.retreat import Retreat
 from proxygp.control.worlds.base import Dynamics, Learner, World
 from proxygp.control.worlds.hidden_state import gain_from_history
 from proxygp.control.worlds.latent import LatentDynamics, LatentWorld
@@ -57,9 +59,10 @@ class Knowledge:
         """None until there is something to plan on."""
         with serial_torch():
             world, recipe = self.dynamics.world, self.recipe
-        if world is None or (recipe.rate is None and not recipe.task.wants_target):
+        limited = bool(recipe.settings.limits)
+        if world is None or not (limited or recipe.task.wants_target or recipe.rate is not None):
             return world
-        return Steered(world, recipe.rate, recipe.targets)
+        return Steered(world, recipe.rate, recipe.targets, limited)
 
     @cached_property
     def objective(self) -> Objective | None:
@@ -133,10 +136,23 @@ class Knowledge:
         with plain_autograd(), torch.no_grad(), self.threads():
             return present._value_learned(None, seen, _effort(recipe, _EFFORT_ROWS), wary=False)
 
-    def module(self, value: Value) -> PolicyModule:
-        world = self.dynamics.world
+    def situations(self, purpose: str) -> Transitions:
+        """The steps that it has learned from, as the world's states."""
+        assert self.world is not None and self.seen is not None
+        generator = stream(self.recipe.model.seed, purpose)
+        return self.world.situations(self.recipe.usable(self.seen), generator)
+
+    def module(self, law: Value | torch.nn.Module) -> PolicyModule:
+        """A policy, with what keeps it safe."""
+        assert self.world is not None and self.seen is not None
+        world, retreat = self.dynamics.world, None
+        if self.limits is not None:
+            with torch.no_grad(), self.threads():
+                states, generator = self.situations("export").states, stream(0, "retreat")
+                retreat = Retreat(self.world, self.limits, states, generator)
         follower = world.follower if isinstance(world, LatentWorld) else None
-        return PolicyModule(value, follower, self.recipe.rate)
+        law = ValueLaw(law) if isinstance(law, Value) else law
+        return PolicyModule(law, self.recipe, self.seen, follower, retreat)
 
     def threads(self) -> AbstractContextManager[None]:
         """The compiled kernels keep the threads, and their results do not depend on how many."""
@@ -172,6 +188,7 @@ class Knowledge:
         with torch.no_grad(), serial_torch():
             if recipe.settings.limits and (world := dynamics.world):
                 limits = Limits.of(recipe.settings, world.errors(recipe.usable(seen)))
+                limits = replace(limits, leash=earned(limits, seen, recipe.task.actions))
         return cls(recipe, dynamics, value, seen.size, limits, seen)
 
     def _caught_up(self, master: Self, seen: Transitions, recipe: Recipe) -> Self:

@@ -1,6 +1,7 @@
 """An agent's parts and schedule, as its keywords and the length of its run decide them."""
 
 import copy
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
+from proxygp.control.learner.settings import LearnerSettings
 from proxygp.control.learner.value import Value
 from proxygp.control.planners import Planner
 from proxygp.control.planners.base import Sampling
@@ -19,6 +21,7 @@ from proxygp.control.safety.watch import COUNTED
 from proxygp.control.settings import AUTO, MODEL_DEFAULTS, AgentSettings
 from proxygp.control.task.actions import Choices
 from proxygp.control.task.functions import Function, imported, try_function
+from proxygp.control.task.names import by_place
 from proxygp.control.task.task import Task
 from proxygp.control.worlds.base import Dynamics
 from proxygp.control.worlds.choice import is_unshaped, needs_posterior, world_for
@@ -27,6 +30,7 @@ from proxygp.control.worlds.latent import LatentDynamics
 from proxygp.control.worlds.minibatch import NetworkDynamics
 from proxygp.control.worlds.own import Lent, OwnDynamics, parted
 from proxygp.control.worlds.posterior import PosteriorDynamics
+from proxygp.control.worlds.settings import WorldSettings
 from proxygp.errors import InputError, SettingError
 from proxygp.memory import require_memory
 from proxygp.plants.identification import LEAST_ROWS, check_size
@@ -79,7 +83,7 @@ class Recipe:
         planner = build_planner(rest) if by_keys else checked_planner(planner)
         model, settings = (
             checked(replace(_model(model), seed=seed, **of_model)),
-            AgentSettings(**own),
+            AgentSettings(**_by_index(own, task)),
         )
         inputs = (
             task.observations.size + len(task.angles) * settings.angle_features + task.actions.size
@@ -102,6 +106,16 @@ class Recipe:
         actions, rate = self.task.actions, torch.tensor(change, dtype=torch.float64)
         largest = actions.rows(torch.tensor([[-1.0], [1.0]])).abs().amax(0)
         return (rate - 2e-7 * largest).maximum(rate / 2)
+
+    @property
+    def target_size(self) -> int:
+        return len(self.task.tracked) if self.targets is None else self.targets.shape[1]
+
+    @property
+    def drives_plant(self) -> bool:
+        """Whether its readings come from sensors, as far as its settings tell."""
+        shown = self.history or self.rate is not None or self.task.takes_target
+        return shown or any(self._uses)
 
     @property
     def knows_targets(self) -> bool:
@@ -151,7 +165,7 @@ class Recipe:
 
     def usable(self, seen: Transitions) -> Transitions:
         """Only a model that reads history can learn across a missing reading."""
-        return seen.whole() if self.has_gaps and not self.history else seen
+        return seen.whole() if self.drives_plant and not self.history else seen
 
     @property
     def has_gaps(self) -> bool:
@@ -160,9 +174,12 @@ class Recipe:
     @property
     def counted(self) -> list[str]:
         """The counts that this agent's settings give a meaning."""
+        return [name for name, used in zip(COUNTED.values(), self._uses, strict=True) if used]
+
+    @property
+    def _uses(self) -> tuple[Any, ...]:
         settings = self.settings
-        uses = settings.limits, self.task.fallback, settings.max_missing, settings.background
-        return [name for name, used in zip(COUNTED.values(), uses, strict=True) if used]
+        return settings.limits, self.task.fallback, settings.max_missing, settings.background
 
     def has_value(self, rows: int) -> bool:
         settings, task = self.settings, self.task
@@ -235,12 +252,7 @@ class Recipe:
         if self.history:
             if task.dynamics is not None or settings.world.name != AUTO:
                 raise SettingError("history", " has a model of its own. Drop dynamics and world.")
-            check_size(actions.size, size)
-        if max(settings.limits or [0]) >= size:
-            raise SettingError(
-                "limits",
-                f" names entry {max(settings.limits)}, and the last one is {size - 1}.",
-            )
+            check_size(actions.size + task.disturbances, size)
         if (change := settings.max_action_change) is not None:
             if isinstance(actions, Choices):
                 raise SettingError("max_action_change", " needs continuous actions. Drop it.")
@@ -258,6 +270,21 @@ class Recipe:
             )
 
 
+def keywords_help() -> str:
+    """For `help(Agent)`. The lists are the parts' own, so that they cannot fall behind."""
+    lists = {
+        "The planner's keywords": sorted(built_in_keys()),
+        "The model's keywords, as for `Regressor`": list(DECLARED),
+        "The keys of `world`": [own.name for own in fields(WorldSettings)],
+        "The keys of `learner`": [own.name for own in fields(LearnerSettings)],
+    }
+    lines = (
+        textwrap.fill(f"{title}: {', '.join(keys)}.", 96, subsequent_indent="    ")
+        for title, keys in lists.items()
+    )
+    return f"    {AgentSettings.__doc__}\n" + textwrap.indent("\n".join(lines), "    ")
+
+
 def _bonus(given: Any, task: Task) -> Function | None:
     if given is None:
         return None
@@ -267,6 +294,21 @@ def _bonus(given: Any, task: Task) -> Function | None:
     action = task.actions.rest.float().expand(*batch, -1)
     try_function("bonus", bonus, (state, action, state, torch.zeros(batch)), batch)
     return bonus
+
+
+def _by_index(settings: dict[str, Any], task: Task) -> dict[str, Any]:
+    """Channels may have been given by name. An action that is not named may change freely."""
+    if (limits := settings.get("limits")) is not None:
+        settings["limits"] = by_place("limits", limits, task.names.observation)
+    if hasattr(change := settings.get("max_action_change"), "keys"):
+        given, (low, high) = (
+            by_place("max_action_change", change, task.names.action),
+            task.actions.ends,
+        )
+        settings["max_action_change"] = [
+            given.get(i, 2 * span) for i, span in enumerate((high - low).tolist())
+        ]
+    return settings
 
 
 def _model(given: Settings | None) -> Settings:

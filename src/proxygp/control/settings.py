@@ -64,7 +64,29 @@ class LearningSettings:
 
 @dataclass(kw_only=True)
 class AgentSettings(LearningSettings):
-    """The commands keep these further keys elsewhere."""
+    """Further keywords:
+    random_episodes: Episodes of random actions before anything is learned.
+    random_steps: Random decisions before anything is learned, or "auto".
+    learn_every: Decisions between two updates, "auto", or None for after each episode.
+    value: Whether to learn a value and a policy; "auto" does so in long runs.
+    world: "auto", "posterior", "networks", a mapping of the networks' keys, or a `World`.
+    learner: A mapping of the keys of the value and the policy.
+    bonus: A function of `(state, action, next_state, doubt)`, in place of the information.
+    discount: Of the value, for each decision.
+    explore: The weight of the bonus.
+    calibrate_online: Whether recent errors widen the model's intervals.
+    angle_features: Whether an angle is read as its sine and cosine.
+    history: Whether the state is read from recent steps; "auto" finds out.
+    limits: `(low, high)` for entries of the flat observation, by index or a plant's names.
+    risk: The chance of passing a limit that a plan may run.
+    max_action_change: For a decision: one number, one for each action, or a mapping.
+    max_missing: NaN observations in a row that the model may bridge.
+    background: Whether to learn in another process.
+    paths: The draws of the model that each plan follows.
+    propagation: "sampled", or "mean" to plan on the model's mean.
+    shaped_reward: True if `reward` is meant to differ from the environment's.
+    progress: Whether long updates show a progress bar.
+    """
 
     paths: int = 3
     propagation: str = "sampled"
@@ -102,17 +124,9 @@ class AgentSettings(LearningSettings):
                 checks.positive("max_action_change", each)
 
 
-def _limits(given: Any) -> dict[int, tuple[float | None, float | None]] | None:
-    form = "map entries of the flat observation to (low, high), as in {1: (None, 90)}"
-    if given is not None and not isinstance(given, Mapping):
-        raise SettingError("limits", f" must {form}, not {given!r}.")
-    limits = {}
-    for entry, ends in (given or {}).items():
-        number = str(entry).removeprefix("state_")
-        if not number.isdecimal():
-            raise SettingError("limits", f" names no entry with {entry!r}. It must {form}.")
-        if int(number) in limits:
-            raise SettingError("limits", f" gives entry {number} twice. Give it once.")
+def _limits(given: Mapping[int, Any] | None) -> dict[int, tuple[float | None, float | None]] | None:
+    form, limits = "map entries of the flat observation to (low, high), as in {1: (None, 90)}", {}
+    for number, ends in (given or {}).items():
         if not hasattr(ends, "__len__") or isinstance(ends, str | Mapping) or len(ends) != 2:
             raise SettingError("limits", f" must {form}, not to {ends!r}.")
         low, high = (
@@ -128,7 +142,7 @@ def _limits(given: Any) -> dict[int, tuple[float | None, float | None]] | None:
                 "limits",
                 f" contradict each other: entry {number} cannot be above {low} and below {high}.",
             )
-        limits[int(number)] = low, high
+        limits[number] = low, high
     return limits or None
 
 

@@ -1,5 +1,6 @@
 """Turns the steps that a user reports into transitions, and refuses those that cannot be right."""
 
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from proxygp.errors import InputError
 
 ABSURD = 1e6  # times the size of a column's other values, or of 1
 LARGEST = 1e18  # its square still fits float32
-_ROWS_TO_COMPARE = 10
+_ROWS_TO_COMPARE, _ROWS_FOR_LEAPS = 10, 4
+_FAR_START = 100  # times the size of a column's other values
+_ENDS = 64  # that are remembered, since one agent may observe many environments in turn
 
 
 class Intake:
@@ -20,28 +23,36 @@ class Intake:
 
     def __init__(self, task: Task) -> None:
         self._task, self._sizes, self._rows = task, torch.ones(task.observations.size + 1), 0
+        self._moves = torch.zeros(task.observations.size)  # the largest of each entry
+        self._pays_nothing = self._pays_something = False  # at some step that was played
         self._pending: tuple[Transitions, int] | None = None
         self._shown: tuple[Any, Tensor] | None = None
-        self._ended_at: Tensor | None = None
+        self._last: Transitions | None = None
+        self._ends: deque[Transitions] = deque(maxlen=_ENDS)  # the last steps of episodes
 
     def know(self, seen: Transitions) -> None:
         """New values are compared with these."""
         if seen.size:
             values = torch.column_stack([seen.next_states, seen.rewards * (1 - seen.terminated)])
             self._sizes = self._sizes.maximum(values.nan_to_num().abs().amax(0))
-            self._rows += seen.size
+            moves = (seen.next_states - seen.states).nan_to_num().abs()
+            self._moves, self._rows = self._moves.maximum(moves.amax(0)), self._rows + seen.size
+            self._pays_nothing |= bool(((seen.rewards == 0) & (seen.terminated == 0)).any())
+            self._pays_something |= bool(seen.rewards.any())
 
     def shown(self, observation: Any, state: Tensor) -> None:
         """Remember what was acted on, should the environment change that array in place."""
         self._shown = observation, state
 
     def restart(self) -> None:
-        self._pending = self._shown = None
+        if self._last is not None:
+            self._ends.append(self._last)
+        self._pending = self._shown = self._last = None
 
-    def transition(
+    def step(
         self, episode: int, observation: Any, action: Any, reward: Any, after: Any, terminated: Any
-    ) -> Transitions | None:
-        """None while the action is still being held."""
+    ) -> Transitions:
+        """One step of the simulator, as it was reported."""
         task, ended = self._task, read_flag(terminated)
         state, next_state = (task.observations.state(o, missing=True) for o in (observation, after))
         if self._shown is not None and self._shown[0] is observation:
@@ -51,25 +62,56 @@ class Intake:
                 "observe got one array as both observations, so it sees no motion. If the "
                 "environment changes its array in place, pass a copy made before the step."
             )
-        row, paid = task.actions.row(action), read_reward(reward)
-        for values in (state, 0 * paid), (next_state, paid):
-            self._refuse_absurd(torch.cat([values[0], values[1][None]]), ended)
-        if (
-            self._ended_at is not None
-            and state.equal(self._ended_at)
-            and not state.equal(next_state)
-        ):
-            task.warn_once(
-                "A step began at the observation that ended an episode. If the environment resets "
-                'itself, give observe the true last one, such as info["final_obs"].'
-            )
+        row, paid = task.action(action), read_reward(reward)
         parts = torch.tensor(episode), state, row, paid, next_state, torch.tensor(ended)
-        step, held = Transitions(*(part.double()[None] for part in parts)), 1
+        return Transitions(*(part.double()[None] for part in parts))
+
+    def is_reset(self, step: Transitions) -> bool:
+        """A vector environment resets in the call after an episode's last, which pays exactly 0.
+
+        A time limit is not reported to `observe`, so there the leap or the reward must be new.
+        """
+        if step.rewards[0] or step.terminated[0]:
+            return False
+        sizes = step.states.abs().maximum(step.next_states.abs())
+        if (sizes > _FAR_START * self._sizes[:-1]).any():
+            return False
+        if self._task.reward is not None and not self._pays_something:
+            return False  # with a reward function, its user may pass 0 throughout
+        ends = [end for end in self._ends if end.next_states.equal(step.states)]
+        leaps = bool(((step.next_states - step.states).abs() > self._moves).any())
+        leaps, unheard_of = leaps and self._rows >= _ROWS_FOR_LEAPS, not self._pays_nothing
+        cut = (leaps or unheard_of) if ends else (leaps and unheard_of)
+        if not (cut or any(end.terminated[0] for end in ends)):
+            return False
+        self._task.warn_once(
+            "A step that paid 0 led from an episode's end to a new start, as when a vector "
+            "environment resets itself in the step after. Such steps are not learned."
+        )
+        self._ends = deque((e for e in self._ends if not e.next_states.equal(step.states)), _ENDS)
+        self._pending = self._shown = self._last = None
+        return True
+
+    def transition(self, step: Transitions) -> Transitions | None:
+        """None while the action is still being held."""
+        task, ended, held = self._task, bool(step.terminated[0]), 1
+        paid = step.rewards if step.next_states.isfinite().all() else 0 * step.rewards
+        for values in (step.states[0], 0 * paid), (step.next_states[0], paid):
+            self._refuse_absurd(torch.cat(values), ended)
+        if self._last is None and self._ends and (end := self._ends[-1]).terminated[0]:
+            moves = not step.states.equal(step.next_states)
+            if moves and step.states.equal(end.next_states):
+                task.warn_once(
+                    "A step began at the observation that ended an episode. If the environment "
+                    'resets itself, give observe the true last one, such as info["final_obs"].'
+                )
+        self._shown, self._last = None, step
         if self._pending is not None and self._pending[0].actions.equal(step.actions):
             first, held = self._pending[0], self._pending[1] + 1
             step = step._replace(states=first.states, rewards=first.rewards + step.rewards)
-        self._shown, self._ended_at = None, next_state if ended else None
         self._pending = None if ended or held == task.repeat else (step, held)
+        if ended:
+            self.restart()
         return None if self._pending else step
 
     def _refuse_absurd(self, values: Tensor, ended: bool) -> None:

@@ -1,23 +1,17 @@
-"""The policy as an ONNX file, and how it compares with the planner on the model."""
+"""The policy as an ONNX file."""
 
+import json
 import logging
 import warnings
-from collections.abc import Callable
 from importlib.util import find_spec
-from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from proxygp.control.data.experience import Transitions
-from proxygp.control.knowledge import Knowledge
 from proxygp.control.learner.module import PolicyModule
-from proxygp.control.learner.value import Value
-from proxygp.control.search import Search
+from proxygp.control.recipe import Recipe
 from proxygp.errors import InputError
-from proxygp.runtime import stream
-
-_TRIALS, _STEPS = 8, 60
 
 
 def require_onnx() -> None:
@@ -25,10 +19,12 @@ def require_onnx() -> None:
         raise InputError("Exporting needs the extra onnx: scripts/setup.sh onnx")
 
 
-def as_onnx(policy: PolicyModule) -> bytes:
-    sizes = policy.observation_size, policy.target_size, policy.memory_size
-    named = zip(("observation", "target", "memory"), sizes, strict=True)
-    inputs = {name: torch.zeros(2, size) for name, size in named if size}
+def as_onnx(policy: PolicyModule, recipe: Recipe) -> bytes:
+    sizes = {
+        name: getattr(policy, f"{name}_size")
+        for name in ("observation", "target", "disturbance", "memory")
+    }
+    inputs = {name: torch.zeros(2, size) for name, size in sizes.items() if size}
     graph = _Graph(policy.float(), list(inputs)).eval()
     batch, level = torch.export.Dim("batch"), logging.root.manager.disable
     logging.disable(logging.WARNING)  # the exporter lists what it lacks for other libraries
@@ -47,41 +43,34 @@ def as_onnx(policy: PolicyModule) -> bytes:
     finally:
         logging.disable(level)
     assert program is not None
-    return bytes(program.model_proto.SerializeToString())
+    _clear_notes(model := program.model_proto)
+    for key, value in _description(recipe).items():
+        model.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
+    return bytes(model.SerializeToString())
 
 
-def scores_on_model(knowledge: Knowledge, value: Value, seen: Transitions) -> dict[str, float]:
-    """The mean reward for a step, from the same starts and under the same noise."""
-    world, seed = knowledge.world, knowledge.recipe.model.seed
-    assert world is not None
-    generator = stream(seed, "export")
-    states = world.situations(seen, generator).states
-    starts = states[torch.randint(len(states), (_TRIALS,), generator=generator)]
-    idle = torch.zeros(world.task.actions.size, device=world.device)
+def _description(recipe: Recipe) -> dict[str, Any]:
+    task, names, targets = recipe.task, recipe.task.names, recipe.targets
+    aims = task.tracked or [f"target_{i}" for i in range(recipe.target_size)]
+    bounds, limits = torch.stack(task.actions.ends, 1).tolist(), recipe.settings.limits or {}
+    served = [] if targets is None else torch.stack(targets.aminmax(dim=0), 1).tolist()
+    return names._asdict() | {
+        "target": aims,
+        "target_ranges": dict(zip(aims, served, strict=True)),
+        "bounds": dict(zip(names.action, bounds, strict=True)),
+        "limits": {names.observation[entry]: own for entry, own in limits.items()},
+        "max_action_change": recipe.settings.max_action_change,
+    }
 
-    def planner() -> Callable[[Tensor], Tensor]:
-        search = Search(world.task.actions, stream(seed, "export plans"))
-        return lambda state: search(knowledge, world, state.cpu(), explore=False)[0].to(idle)
 
-    def policy() -> Callable[[Tensor], Tensor]:
-        return lambda state: value.actions(state[None], idle)[0]
-
-    def played(trial: int, act: Callable[[Tensor], Tensor]) -> float:
-        state, total, alive = starts[trial].to(world.device), 0.0, 1.0
-        noise = stream(seed, "export noise", trial)
-        for _ in range(_STEPS):
-            many = state.expand(world.paths, -1), act(state).expand(world.paths, -1)
-            steps, path = world.step(*many, noise=noise), trial % world.paths
-            assert steps.rewards is not None
-            state, total = steps.next_states[path], total + alive * float(steps.rewards[path])
-            alive *= 1 if steps.ending is None else 1 - float(steps.ending[path])
-        return total / _STEPS
-
-    with torch.no_grad(), knowledge.threads():
-        return {
-            player.__name__: fmean(played(trial, player()) for trial in range(_TRIALS))
-            for player in (policy, planner)
-        }
+def _clear_notes(message: Any) -> None:
+    """The exporter notes where each part came from, with the paths of this machine."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _clear_notes(part)
 
 
 class _Graph(nn.Module):

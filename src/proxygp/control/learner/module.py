@@ -6,11 +6,39 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from proxygp.control.data.experience import Transitions
 from proxygp.control.data.features import encoded
+from proxygp.control.data.history import inputs_of
 from proxygp.control.learner.value import Value
+from proxygp.control.recipe import Recipe
+from proxygp.control.safety.glitches import Plausible, Sieve, disturbance_range
+from proxygp.control.safety.limits import ends
+from proxygp.control.safety.retreat import Retreat
 from proxygp.control.task.actions import Choices
 from proxygp.control.worlds.steered import within_rate
 from proxygp.plants.follower import Follower
+
+_NO_NUMBER = 1e30
+
+
+class ValueLaw(nn.Module):
+    """A value's policy, from a world's state to a point in the planners' box."""
+
+    mean: Tensor
+    scale: Tensor
+    angles: Tensor
+
+    def __init__(self, value: Value) -> None:
+        super().__init__()
+        self._shape, self._head = value.policy.shape, value.head
+        self.weights = nn.Parameter(value.policy.weights.cpu().clone(), requires_grad=False)
+        buffers = value.features.scaler._asdict() | {"angles": value.features.angles}
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer.cpu().clone())
+
+    def forward(self, states: Tensor) -> Tensor:
+        x = ((encoded(states, self.angles) - self.mean) / self.scale).to(self.weights)
+        return self._head.centre(self._shape.evaluate(self.weights, x[None])[0])
 
 
 class PolicyModule(nn.Module):
@@ -18,89 +46,127 @@ class PolicyModule(nn.Module):
 
     Those of a `Box` have its shape after the batch's, and discrete ones are integers, `[batch]`.
     One with a `memory_size` remembers its earlier calls, until `reset`. Given `memory`, which
-    starts as zeros, it keeps nothing itself, and returns the action and the next memory.
+    starts as zeros, it keeps nothing itself, and returns the action and the next memory. The
+    memory begins with the action that the plant is being given.
     """
 
-    mean: Tensor
-    scale: Tensor
-    angles: Tensor
-    rest: Tensor
+    sieve: Tensor
+    believed: Tensor
+    ends: Tensor
+    bounds: Tensor
     rate: Tensor | None
 
-    def __init__(self, value: Value, follower: Follower | None, rate: Tensor | None) -> None:
+    def __init__(
+        self,
+        law: nn.Module,
+        recipe: Recipe,
+        seen: Transitions,
+        follower: Follower | None,
+        retreat: Retreat | None,
+    ) -> None:
+        """`law` maps the world's state to a point in the planners' box."""
         super().__init__()
-        self._shape, self._head, self._actions = value.policy.shape, value.head, value.task.actions
-        self.weights = nn.Parameter(value.policy.weights.cpu().clone(), requires_grad=False)
-        self.follower = copy.deepcopy(follower)
-        buffers = value.features.scaler._asdict() | {"angles": value.features.angles}
-        for name, buffer in (buffers | {"rest": self._actions.rest, "rate": rate}).items():
-            self.register_buffer(name, None if buffer is None else buffer.cpu().clone())
-        self._sizes = [sum(follower.sizes) if follower else 0, 0 if rate is None else len(rate)]
-        self.observation_size = value.task.observations.size
-        self.target_size = (
-            len(self.mean) - len(self.angles) - self.observation_size - sum(self._sizes)
-        )
-        self.memory_size = sum(self._sizes) + any(self._sizes)  # the first entry: it has begun
+        task, size = recipe.task, recipe.task.observations.size
+        (self.law, self.follower), self.retreat = copy.deepcopy((law, follower)), retreat
+        self._actions = task.actions
+        for name, parts in (
+            ("sieve", Plausible.of(seen, task.angles).sieve()),
+            ("believed", disturbance_range(seen.actions[:, task.actions.columns :])),
+            ("ends", ends(recipe.settings, size)),
+            ("bounds", task.actions.ends),
+        ):
+            self.register_buffer(name, torch.stack(parts))
+        self.register_buffer("rate", recipe.rate)
+        self.observation_size, self.disturbance_size = size, task.disturbances
+        self.target_size = recipe.target_size
+        # The last action, whether it has begun, what the sieve needs, and the model's inputs.
+        self._sizes = [task.actions.columns, 1, size, size, size, task.disturbances]
+        self._sizes.append(sum(follower.sizes) if follower else 0)
+        remembers = follower is not None or recipe.rate is not None or recipe.has_gaps
+        self.memory_size = sum(self._sizes) * remembers
+        self.reset()
+
+    def reset(self, action: Any = None) -> None:
+        """Start an episode. `action` is what the plant is being given now."""
         self._memory: Tensor | None = None
+        self._standing = 0.0 if action is None else self._actions.row(action)
 
-    def reset(self) -> None:
-        """Start an episode."""
-        self._memory = None
-
-    def forward(self, observations: Any, target: Any = None, memory: Tensor | None = None) -> Any:
-        readings = torch.as_tensor(observations).to(self.mean)
+    def forward(
+        self,
+        observations: Any,
+        target: Any = None,
+        memory: Tensor | None = None,
+        disturbance: Any = None,
+    ) -> Any:
+        readings = torch.as_tensor(observations).to(self.ends)
         if readings.dim() != 2 or readings.shape[1] != self.observation_size:
             raise ValueError(
                 f"The policy takes flat observations [batch, {self.observation_size}], "
                 f"not {list(readings.shape)}."
             )
-        targets = self._targets(target, readings)
+        targets = _for_each("target", target, self.target_size, readings)
+        measured = _for_each("disturbance", disturbance, self.disturbance_size, readings)
         if not self.memory_size:
-            return self._shaped(self._rows([readings, *targets]))
+            known = readings.where(readings.abs() < _NO_NUMBER, self.sieve[0])
+            return self._shaped(self._rows(readings, [known, *targets]))
         if memory is not None:
-            return self._remembering(readings, targets, memory.to(readings))
+            return self._remembering(readings, targets, measured, memory)
         if self._memory is None:
             self._memory = readings.new_zeros(len(readings), self.memory_size)
+            self._memory[:, : self._actions.columns] = self._standing
         if len(self._memory) != len(readings):
             raise ValueError("The policy remembers a batch of another size. Call reset() first.")
-        action, self._memory = self._remembering(readings, targets, self._memory)
+        action, self._memory = self._remembering(readings, targets, measured, self._memory)
         return action
 
-    def _targets(self, target: Any, readings: Tensor) -> list[Tensor]:
-        if (target is None) == bool(self.target_size):
-            raise ValueError(f"This policy takes {'a' if self.target_size else 'no'} target.")
-        if target is None:
-            return []
-        targets = torch.as_tensor(target).to(readings).reshape(-1, self.target_size)
-        return [targets.expand(readings.shape[0], -1)]
-
     def _remembering(
-        self, readings: Tensor, targets: list[Tensor], memory: Tensor
+        self, raw: Tensor, targets: list[Tensor], measured: list[Tensor], memory: Tensor
     ) -> tuple[Tensor, Tensor]:
-        begun, parts = memory[:, :1] > 0, [torch.ones_like(memory[:, :1])]
-        own, last = memory[:, 1 : 1 + self._sizes[0]], memory[:, 1 + self._sizes[0] :]
-        state = [readings]
+        last, begun, good, previous, age, held, own = memory.to(raw).split(self._sizes, 1)
+        sieve, begun, read = Sieve(*self.sieve), begun > 0, raw.abs() < _NO_NUMBER
+        doubted = sieve.doubts(raw.float(), good.float(), previous.float(), age)
+        believed = read & ~((begun & doubted) | (~begun & sieve.doubts_first(raw)))
+        good = raw.where(believed, good.where(begun, sieve.middle))
+        state, readings = [good], raw.where(believed, torch.nan)
+        last = last.clamp(*self.bounds)  # zeros stand for the action nearest to 0
+        for given in measured:
+            middle, reach = self.believed
+            measured = [given.where((given - middle).abs() <= reach, held.where(begun, middle))]
         if self.follower is not None:
-            first = self.follower.begin(readings, self._inputs(self.rest[None]))
-            own = own.where(begun, first.to(own))
-            state = [self.follower.expected(own).mean(1).where(readings.isnan(), readings), own]
-        if self.rate is not None:
-            state.append(last := last.where(begun, self.rest))
-        rows = self._rows([*state, *targets])
+            own = own.where(begun, self.follower.begin(good, self._inputs(last, measured)).to(own))
+            state = [raw.where(believed, self.follower.expected(own).mean(1)), own, *measured]
+        rows = self._rows(raw, [*state, *[last] * (self.rate is not None), *targets])
         if self.rate is not None:
             rows = within_rate(rows, last.to(rows), self.rate)
+        kept = [rows, torch.ones_like(raw[:, :1]), good, raw.where(read, good)]
+        kept += [(age + 1) * ~believed, *measured]
         if self.follower is not None:
-            parts.append(self.follower.advance(own, readings, self._inputs(rows)))
-        return self._shaped(rows), torch.cat([*parts, *[rows] * (self.rate is not None)], 1).float()
+            kept.append(self.follower.advance(own, readings, self._inputs(rows, measured)))
+        return self._shaped(rows), torch.cat([part.float() for part in kept], 1)
 
-    def _inputs(self, rows: Tensor) -> Tensor:
-        return self._actions.features(rows.mT).mT
+    def _inputs(self, rows: Tensor, measured: list[Tensor]) -> Tensor:
+        return inputs_of(torch.cat([rows.to(self.ends), *measured], 1), self._actions)
 
-    def _rows(self, state: list[Tensor]) -> Tensor:
-        x = ((encoded(torch.cat(state, 1), self.angles) - self.mean) / self.scale).to(self.weights)
-        return self._actions.rows(self._head.centre(self._shape.evaluate(self.weights, x[None])[0]))
+    def _rows(self, raw: Tensor, parts: list[Tensor]) -> Tensor:
+        """A reading past its limit is obeyed, even if it may be a glitch."""
+        points = self.law(torch.cat(parts, 1))
+        if self.retreat is not None:
+            past = (raw < self.ends[0]) | (raw > self.ends[1])
+            jump = Sieve(*self.sieve).jump
+            shown = raw.clamp(self.ends[0] - jump, self.ends[1] + jump).where(past, parts[0])
+            away = self.retreat(torch.cat([shown, *parts[1:]], 1), points)
+            points = away.where(past.any(1, keepdim=True), points)
+        return self._actions.rows(points)
 
     def _shaped(self, rows: Tensor) -> Tensor:
         if isinstance(self._actions, Choices):
             return rows[:, 0].long()
         return rows.view(-1, *self._actions.shape)
+
+
+def _for_each(name: str, given: Any, size: int, readings: Tensor) -> list[Tensor]:
+    if (given is None) == bool(size):
+        raise ValueError(f"This policy takes {'a' if size else 'no'} {name}.")
+    if given is None:
+        return []
+    return [torch.as_tensor(given).to(readings).reshape(-1, size).expand(readings.shape[0], -1)]

@@ -12,6 +12,16 @@ from proxygp.control.worlds.base import Steps
 _POLICY_STEPS = 5  # for which a policy keeps the margin, since it cannot look ahead
 
 
+def ends(settings: AgentSettings, size: int) -> tuple[Tensor, Tensor]:
+    """The lower and the upper limit of every entry, which are infinite where there is none."""
+    low, high = torch.tensor([[-torch.inf], [torch.inf]]).double().repeat(1, size)
+    for entry, own in (settings.limits or {}).items():
+        for side, limit in zip((low, high), own, strict=True):
+            if limit is not None:
+                side[entry] = limit
+    return low, high
+
+
 @dataclass(frozen=True)
 class Limits:
     """With an entry for each closed side."""
@@ -21,22 +31,25 @@ class Limits:
     bounds: Tensor
     errors: Tensor  # [horizon, sides]: the deviation of a reading from its forecast
     risk: float
+    leash: float = torch.inf  # how far from the fallback's action a plan may go, in the box
 
     @classmethod
     def of(cls, settings: AgentSettings, errors: Tensor) -> Self:
-        sides = [
-            (entry, sign, bound)
-            for entry, ends in (settings.limits or {}).items()
-            for sign, bound in zip((-1, 1), ends, strict=True)
-            if bound is not None
-        ]
-        entries, signs, bounds = errors.new_tensor(sides).T
-        own = errors[:, entries.long()].clamp_min(1e-9)
-        return cls(entries.long(), signs, bounds, own, settings.risk)
+        both = torch.stack(ends(settings, errors.shape[1])).to(errors)
+        upper, entries = both.isfinite().nonzero().T
+        own = errors[:, entries].clamp_min(1e-9)
+        return cls(entries, 2.0 * upper - 1, both[upper, entries], own, settings.risk)
 
-    def excess(self, steps: Steps) -> Tensor:
+    def excess(self, states: Tensor) -> Tensor:
         """`[..., sides]`, which is positive past a limit."""
-        return (steps.next_states[..., self.entries] - self.bounds) * self.signs
+        return (states[..., self.entries] - self.bounds) * self.signs
+
+    def trespass(self, states: Tensor) -> Tensor:
+        """The deviations by which `[rows, state]` lie within a policy's margin, for each side."""
+        margin = -torch.special.ndtri(torch.tensor(self.risk / _POLICY_STEPS))
+        least = 0.02 * states.detach()[:, self.entries].std(0)
+        errors = self.errors[:_POLICY_STEPS][-1].maximum(least)
+        return (self.excess(states) / errors + margin).clamp_min(0)
 
 
 class Guard:
@@ -52,7 +65,7 @@ class Guard:
     def __call__(self, totals: Tensor, steps: Steps) -> Tensor:
         limits = self._limits
         ahead = torch.arange(len(steps.actions)).clamp_max(len(limits.errors) - 1)
-        z = (limits.excess(steps) / limits.errors[ahead, None]).nan_to_num(1e6).float()
+        z = (limits.excess(steps.next_states) / limits.errors[ahead, None]).nan_to_num(1e6).float()
         # Far past a limit the chance stays at one, so the distance must lead back.
         each = (torch.special.ndtr(z.clamp(-8, 8)) + z.clamp(0, 1e6)).sum((0, 2))
         chance = each.view(self._paths, -1).mean(0).cpu()
@@ -74,7 +87,4 @@ class Trespass:
     price: float
 
     def __call__(self, steps: Steps) -> Tensor:
-        errors = self.limits.errors[:_POLICY_STEPS][-1]
-        margin = -torch.special.ndtri(torch.tensor(self.limits.risk / _POLICY_STEPS))
-        errors = errors.maximum(0.02 * steps.next_states[..., self.limits.entries].std(0))
-        return -self.price * (self.limits.excess(steps) / errors + margin).clamp(0, 5).sum(-1)
+        return -self.price * self.limits.trespass(steps.next_states).clamp_max(5).sum(-1)

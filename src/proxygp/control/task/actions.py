@@ -20,6 +20,7 @@ class Actions(ABC):
     size: int  # of a plan's step, and among the model's inputs
     columns: int  # of a row
     rest: Tensor  # the row that is taken to have come before an episode
+    ends: tuple[Tensor, Tensor]  # the least and the greatest row
     reach: Tensor  # half the range of each of the model's inputs
     shape: tuple[int, ...] = ()
 
@@ -91,7 +92,7 @@ class Bounded(Actions):
         self._middle = ((self._high + self._low) / 2).float()[:, None]
         self._box = {torch.device("cpu"): (self._middle[:, 0], self._half[:, 0].clamp_min(1e-30))}
         self.rest, self.reach = (0 * self._low).clamp(self._low, self._high), self._half[:, 0]
-        self.shape = self._bounds[0].shape
+        self.shape, self.ends = self._bounds[0].shape, (self._low, self._high)
 
     def __str__(self) -> str:
         return f"from {self._bounds[0]} to {self._bounds[1]}"
@@ -145,6 +146,7 @@ class Choices(Actions):
         self.layout = {"count": count, "start": start, "dtype": dtype}
         self.size, self._start = count, start
         self.rest, self.reach = torch.tensor([start]).double(), torch.full((count,), 0.5)
+        self.ends = self.rest, self.rest + count - 1
 
     def __str__(self) -> str:
         return f"the whole numbers from {self._start} to {self._start + self.size - 1}"

@@ -82,6 +82,11 @@ class Task:
         return len(self.names.disturbance)
 
     @property
+    def inputs(self) -> int:
+        """The columns of a transition's `actions`."""
+        return self.actions.columns + self.disturbances
+
+    @property
     def tracked(self) -> list[str]:
         """The names of the entries that follow the target, where they are known."""
         entries = self.reward.entries if isinstance(self.reward, Tracking) else []
@@ -172,8 +177,7 @@ class Task:
 
     def _try(self, point: Tensor, target: Tensor | None) -> None:
         # Sizes unlike the state's and the action's, so that a wrong axis cannot pass by chance.
-        size = max(len(point), self.actions.columns)
-        batch = [size + 1, size + 2]
+        batch = [n for n in (2, 3, 4, 5) if n not in (len(point), self.actions.columns)][:2]
         row = self.actions.random(torch.Generator().manual_seed(0)).to(point)
         state, action = (p[:, None].repeat(batch[0], 1, batch[1]).mT for p in (point, row))
         reward = self.reward

@@ -1,4 +1,4 @@
-"""A world with a target to hold, or with actions that may change only so fast."""
+"""A world with a target to hold, limits to keep, or actions that may change only so fast."""
 
 import copy
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from proxygp.control.data.experience import Transitions
 from proxygp.control.data.history import History
 from proxygp.control.worlds.base import Steps, World
 
-_TARGETS_AT_ONCE = 16  # the reward is called once for each
+TARGETS_AT_ONCE = 16  # the reward is called once for each
 
 
 class Steered(World):
@@ -20,14 +20,18 @@ class Steered(World):
     The inner world never sees either.
     """
 
-    def __init__(self, inner: World, rate: Tensor | None, targets: Tensor | None) -> None:
+    def __init__(
+        self, inner: World, rate: Tensor | None, targets: Tensor | None, limited: bool = False
+    ) -> None:
         """`targets` are those that a policy must serve, `[count, size]`."""
         super().__init__(inner.task, inner.seen, inner.device)
         self.inner, self.rate, self._targets = inner, rate, targets
+        self._follows_load = limited or self.task.wants_target
         self.paths, self.compiled = inner.paths, inner.compiled
-        self.information_price = inner.information_price
+        self.information_price, self.shown = inner.information_price, inner.shown
         self.size = inner.size + (0 if rate is None else len(rate))  # before the target
         self._drift: Tensor | None = None
+        self._leash: tuple[Tensor, Tensor] | None = None
 
     def at(self, history: History, target: Tensor | None) -> tuple[Self, Tensor]:
         parts, aimed = [self.inner.at(history, None)[1]], copy.copy(self)
@@ -35,8 +39,31 @@ class Steered(World):
             parts.append(history.last_action)
         if self.task.wants_target and target is not None:
             parts.append(target)
+        if self._follows_load:
             aimed._drift = self.inner.drift(history)
         return aimed, torch.cat(parts)
+
+    def drawing(self, share: float) -> Self:
+        twin = copy.copy(self)
+        twin.inner = self.inner.drawing(share)
+        return twin
+
+    def within(self, low: Tensor, high: Tensor) -> Self:
+        """Where actions stay between these."""
+        leashed = copy.copy(self)
+        leashed._leash = low.to(self.device), high.to(self.device)
+        return leashed
+
+    def drawn_targets(self, generator: torch.Generator) -> Tensor:
+        """A few as given, and others from their box, widened by the gap that so few would leave."""
+        if (targets := self._targets) is None:
+            return torch.empty(TARGETS_AT_ONCE, 0).double()
+        low, high = targets.aminmax(dim=0)
+        places = torch.rand(TARGETS_AT_ONCE, len(low), generator=generator).double() - 0.5
+        drawn = (low + high) / 2 + places * (high - low) * (1 + 2 / max(4, len(targets) - 1))
+        given = torch.randint(len(targets), (TARGETS_AT_ONCE // 4,), generator=generator)
+        drawn[: len(given)] = targets[given]
+        return drawn
 
     def situations(self, seen: Transitions, generator: torch.Generator) -> Transitions:
         """Any step can be imagined under any target."""
@@ -45,8 +72,8 @@ class Steered(World):
             before, after = [steps.actions.roll(1, 0)], [steps.actions]
             before[0] = before[0].clamp(steps.actions - self.rate, steps.actions + self.rate)
         if self._targets is not None:
-            which = torch.randint(_TARGETS_AT_ONCE, (steps.size,), generator=generator)
-            targets = _drawn(self._targets, generator)[which]
+            which = torch.randint(TARGETS_AT_ONCE, (steps.size,), generator=generator)
+            targets = self.drawn_targets(generator)[which]
             before, after = [*before, targets], [*after, targets]
         return steps._replace(
             states=torch.cat([steps.states, *before], 1),
@@ -64,6 +91,7 @@ class Steered(World):
         target = target.to(self.device)
 
         def steered(actions: Tensor) -> Steps:
+            actions = self._leashed(actions)
             if self.rate is not None:
                 now, actions = last.to(actions), actions.clone()
                 for action in actions:
@@ -75,7 +103,7 @@ class Steered(World):
     def move(
         self, states: Tensor, actions: Tensor, curious: bool, noise: torch.Generator | None
     ) -> Steps:
-        own, last, targets = self._parts(states)
+        (own, last, targets), actions = self._parts(states), self._leashed(actions)
         if self.rate is not None:
             last = actions = within_rate(actions, last.to(actions), self.rate)
         steps = self.inner.move(own, actions, curious, noise)
@@ -96,6 +124,9 @@ class Steered(World):
     def _targets_of(self, steps: Steps) -> Tensor:
         return self._parts(steps.states)[2] if steps.targets is None else steps.targets
 
+    def _leashed(self, actions: Tensor) -> Tensor:
+        return actions if self._leash is None else actions.clamp(*self._leash)
+
     def _parts(self, states: Tensor) -> tuple[Tensor, ...]:
         return states.tensor_split([self.inner.size, self.size], -1)
 
@@ -103,13 +134,3 @@ class Steered(World):
 def within_rate(actions: Tensor, last: Tensor, rate: Tensor) -> Tensor:
     rate = rate.to(actions)
     return actions.clamp(last - rate, last + rate)
-
-
-def _drawn(targets: Tensor, generator: torch.Generator) -> Tensor:
-    """A few as given, and the others from their box, widened by the gap that so few would leave."""
-    low, high = targets.aminmax(dim=0)
-    places = torch.rand(_TARGETS_AT_ONCE, len(low), generator=generator).double()
-    drawn = (low + high) / 2 + (places - 0.5) * (high - low) * (1 + 2 / max(4, len(targets) - 1))
-    given = torch.randint(len(targets), (_TARGETS_AT_ONCE // 4,), generator=generator)
-    drawn[: len(given)] = targets[given]
-    return drawn
