@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the tests with each dependency at its lower bound in pyproject.toml, in a virtual
-# environment of its own (LOWEST, or .venv/lowest). Arguments go to pytest.
+# Runs the tests with each dependency and extra at its lower bound in pyproject.toml,
+# in a virtual environment of its own (LOWEST, or .venv/lowest). Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 venv="${LOWEST:-.venv/lowest}"
@@ -10,9 +10,10 @@ venv="${LOWEST:-.venv/lowest}"
 import pathlib, tomllib
 
 project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]
-extras = project["optional-dependencies"]
-for requirement in project["dependencies"] + extras["launchers"] + extras["botorch"] + extras["mujoco"]:
-    print(requirement.replace(">=", "=="))
+print(*(requirement.replace(">=", "==") for requirement in project["dependencies"]), sep="\n")
+for name, extra in project["optional-dependencies"].items():
+    if name not in ("dev", "benchmarks"):  # no user needs these
+        print(*(requirement.replace(">=", "==") for requirement in extra), sep="\n")
 PYTHON
 "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$venv/pins.txt" -e ".[dev]"
 "$venv/bin/pytest" "$@"
