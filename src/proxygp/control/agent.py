@@ -27,7 +27,7 @@ from proxygp.control.knowledge import Knowledge
 from proxygp.control.learner.export import as_onnx, require_onnx
 from proxygp.control.learner.module import PolicyModule
 from proxygp.control.learner.policy import PolicyMaker
-from proxygp.control.loop.agreement import warn_of_tempting_endings
+from proxygp.control.loop.agreement import compare_with_environment, warn_of_tempting_endings
 from proxygp.control.loop.trainer import train
 from proxygp.control.objective.objective import Objective
 from proxygp.control.planners import Planner
@@ -141,6 +141,7 @@ class Agent:
         Without it, the agent starts from its fallback's action, or else the one nearest to 0.
         """
         standing = None if action is None else self.task.action(action)
+        compare_with_environment(self.recipe, self.dynamics, self.experience.all(), self.episode)
         self.tally = Tally()
         self._learn(wait=False)
         self._intake.restart()

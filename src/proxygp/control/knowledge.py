@@ -15,6 +15,7 @@ from proxygp.control.objective.objective import Objective
 from proxygp.control.objective.terms import (
     Bonus,
     Information,
+    Shyness,
     Straying,
     Term,
     TerminalValue,
@@ -219,7 +220,7 @@ class Knowledge:
             deviation = float(reward(world.as_planned(steps)).std().nan_to_num()) or 1.0
             terms += [Trespass(self.limits, deviation)] if self.limits else []
             if updates and wary:
-                terms.append(Information(-settings.learner.doubt_cost * deviation))
+                terms.append(Shyness(world, steps, settings.learner.doubt_cost * deviation))
         objective = self._steps_objective(world, 0 if updates else settings.explore, *terms)
         value = value.tempered(steps, objective, sober=bool(updates) and wary)
         return value.learned(lambda: world.situations(seen, generator), objective, updates)

@@ -144,22 +144,3 @@ def _limits(given: Mapping[int, Any] | None) -> dict[int, tuple[float | None, fl
             )
         limits[number] = low, high
     return limits or None
-
-
-@dataclass(kw_only=True)
-class Schedule:
-    """When a run ends, and when it is evaluated."""
-
-    episodes: int | None = None
-    max_timesteps: int | None = None
-    stop_at_reward: float | None = None
-    evaluate_every: int | None = None
-    evaluation_episodes: int = 5
-
-    def check(self) -> None:
-        checks.whole_number("evaluation_episodes", self.evaluation_episodes)
-        for name in ("episodes", "max_timesteps", "evaluate_every"):
-            if getattr(self, name) is not None:
-                checks.whole_number(name, getattr(self, name))
-        if self.stop_at_reward is not None:
-            checks.number("stop_at_reward", self.stop_at_reward, -float("inf"))
