@@ -1,9 +1,10 @@
-"""Two simulated plants with noisy sensors and late actions, and a hand-tuned loop for each."""
+"""Simulated plants with noisy sensors and late actions, and hand-tuned loops for them."""
 
 from typing import Any
 
 import gymnasium
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 
@@ -75,6 +76,47 @@ class Kettle(Rig):
         return self.np_random.normal([self.liquid, self.jacket]), -abs(self.liquid - 60) / 10, {}
 
 
+class Spring(Rig):
+    """A lightly damped mass, to hold at 0.5. Only its position is read."""
+
+    action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float64)
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    delay, length, furthest = 2, 300, 0.0
+
+    def begin(self) -> tuple[Any, dict[str, Any]]:
+        self.position = self.speed = 0.0
+        return self.np_random.normal([0], 0.02), {}
+
+    def advance(self, drive: float, steps: int) -> tuple[Any, float, dict[str, Any]]:
+        self.speed += 0.09 * (drive - self.position) - 0.04 * self.speed
+        self.position += self.speed
+        self.furthest = max(self.furthest, abs(self.position))
+        return self.np_random.normal([self.position], 0.02), -abs(self.position - 0.5), {}
+
+
+class Exchanger(Rig):
+    """Heats a feed to 50 °C. The feed's temperature jumps, and is measured three steps upstream."""
+
+    action_space = gymnasium.spaces.Box(0, 100, (1,), np.float64)
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    delay, length = 2, 300
+
+    def begin(self) -> tuple[Any, dict[str, Any]]:
+        self.outlet, self.pipe = 20.0, [20.0] * 4
+        return self.np_random.normal([20], 0.2), {"disturbance": [20.0]}
+
+    def advance(self, drive: float, steps: int) -> tuple[Any, float, dict[str, Any]]:
+        self.outlet += 0.15 * (self.pipe.pop(0) + 0.6 * drive - self.outlet)
+        jumps, feed = self.np_random.random() < 0.06, self.np_random.uniform(10, 30)
+        self.pipe.append(feed if jumps else self.pipe[-1])
+        reading = self.np_random.normal([self.outlet], 0.2)
+        return reading, -abs(self.outlet - 50), {"disturbance": self.pipe[-1:]}
+
+
+def spring_reward(state: Tensor, action: Tensor, next_state: Tensor) -> Tensor:
+    return -(next_state[..., 0] - 0.5).abs()
+
+
 def servo_reward(state: Tensor, action: Tensor, next_state: Tensor, target: Tensor) -> Tensor:
     return -(next_state[..., 0] - target[0]).abs() - action[..., 0] ** 2 / 100
 
@@ -101,15 +143,30 @@ def kettle_loop(observation: Any) -> Any:
     return np.clip([0.12 + (min(78, 162 - 1.5 * liquid) - jacket) / 50], 0, 1)
 
 
-def print_kettle_log() -> None:
-    """An hour of steps in the heater, as CSV."""
-    env, levels = Kettle(), np.random.default_rng(10).uniform(0, 0.35, 48).repeat(15)
-    reading = env.reset(seed=10)[0]
-    print("t,heater,liquid,jacket")
-    for step, level in enumerate(levels):
-        print(f"{5 * step},{level:.3f},{reading[0]:.2f},{reading[1]:.2f}")
-        reading = env.step([level])[0]
+class SpringLoop:
+    """Proportional and integral, and slow enough to leave the resonance alone."""
+
+    def __init__(self) -> None:
+        self._sum = 0.0
+
+    def __call__(self, observation: Any) -> Any:
+        error = 0.5 - observation[0]
+        self._sum = np.clip(self._sum + 0.015 * error, -1, 1)
+        return np.clip([self._sum + 0.02 * error], -1, 1)
+
+
+def step_test(env: Rig, most: float, names: list[str], seed: int) -> pd.DataFrame:
+    """An hour of steps in the heater, at 5 s. `names` are the readings', then any disturbance's."""
+    (reading, info), rows = env.reset(seed=seed), []
+    for step, level in enumerate(np.random.default_rng(seed).uniform(0, most, 48).repeat(15)):
+        rows.append([5 * step, round(level, 3), *reading.round(2), *info.get("disturbance", ())])
+        reading, *_, info = env.step([level])
+    return pd.DataFrame(rows, columns=["t", "heater", *names])
+
+
+def kettle_log(seed: int) -> pd.DataFrame:
+    return step_test(Kettle(), 0.35, ["liquid", "jacket"], seed)
 
 
 if __name__ == "__main__":
-    print_kettle_log()
+    print(kettle_log(10).to_csv(index=False), end="")
