@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 import tomllib
@@ -43,6 +44,22 @@ def test_imports_point_one_way(layer):
     for file, module in imports(layer):
         assert not (module[0] == "proxygp" and module[1] in later), (file, module)
         assert HOMES.get(module[0], layer) == layer, (file, module)
+
+
+def test_no_module_imports_itself_in_a_circle():
+    """Imports inside functions, and those for type checkers, count too."""
+    paths = (path.relative_to(ROOT / "src") for path in (ROOT / "src" / "proxygp").rglob("*.py"))
+    files = {".".join(p.with_suffix("").parts).removesuffix(".__init__"): p for p in paths}
+    needs = {module: set() for module in files}
+    for module, path in files.items():
+        for node in ast.walk(ast.parse((ROOT / "src" / path).read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                needs[module] |= {name.name for name in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{module} has a relative import"
+                named = (f"{node.module}.{name.name}" for name in node.names)
+                needs[module] |= {own if own in files else node.module for own in named}
+    graphlib.TopologicalSorter(needs).prepare()  # its CycleError lists the circle
 
 
 @pytest.mark.parametrize("arguments", [*([c] for c in COMMANDS), ["train", "planner=mppi"]])

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from proxygp.control.agent import Agent
     from proxygp.control.planners import Planner
+    from proxygp.control.plant import Plant
     from proxygp.control.worlds.protocol import World
     from proxygp.decisions.optimizer import Optimizer
     from proxygp.estimators.classifier import Classifier
     from proxygp.estimators.regressor import Regressor
     from proxygp.networks.prior import NetworkPrior
     from proxygp.networks.tuning import tune
-    from proxygp.plants.plant import Plant
     from proxygp.priors.architecture import architecture
     from proxygp.priors.units.base import Unit
     from proxygp.priors.units.layered import LayeredUnit
@@ -40,7 +40,7 @@ _MODULES = {
     "NetworkPrior": "networks.prior",
     "Optimizer": "decisions.optimizer",
     "Planner": "control.planners",
-    "Plant": "plants.plant",
+    "Plant": "control.plant",
     "Regressor": "estimators.regressor",
     "Unit": "priors.units.base",
     "World": "control.worlds.protocol",

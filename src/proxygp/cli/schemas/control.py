@@ -6,7 +6,6 @@ from typing import Any, TypeVar, cast
 
 from omegaconf import OmegaConf
 
-from proxygp.cli.schemas.export import ExportConfig  # noqa: F401
 from proxygp.cli.schemas.model import ModelConfig
 from proxygp.cli.schemas.runs import EvaluateConfig
 from proxygp.cli.schemas.wandb import WandbConfig

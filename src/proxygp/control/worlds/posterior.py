@@ -145,7 +145,8 @@ class PosteriorDynamics:
     def _adopt(self, circles: list[Circle]) -> None:
         size, encodes = self.task.observations.size, self.settings.angle_features
         self.coordinates = Coordinates(size, self.task.angles, circles, encodes)
-        self.calibration = OnlineCalibration(len(self._targets()))
+        memory = self.settings.world.calibration_rows
+        self.calibration = OnlineCalibration(len(self._targets()), memory=memory)
 
     def _targets(self) -> list[str]:
         return self.coordinates.names + ["reward"] * self._learns_reward
@@ -172,10 +173,8 @@ class PosteriorDynamics:
         return {} if settings.retune else {"retune": due}
 
     def _moments(self, states: Tensor, actions: Tensor) -> Moments:
-        moments, factor = (
-            self.model.moments(self._inputs(states, actions)),
-            self.calibration.factor(),
-        )
+        moments = self.model.moments(self._inputs(states, actions))
+        factor = self.calibration.lasting_factor()
         parts = moments.mean, moments.variance * factor, moments.noise * factor
         return Moments(*(part[:, : len(self.coordinates.names)] for part in parts))
 
