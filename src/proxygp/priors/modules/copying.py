@@ -51,13 +51,16 @@ def running_plainly(module: nn.Module) -> Iterator[None]:
     with ExitStack() as stack:
         if "torch._dynamo" in sys.modules:  # slow to load, and nothing is compiled without it
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-        for names in map(vars, module.modules()):
-            stack.callback(names.update, dict(names))
-            stack.callback(names.clear)
-        names = vars(checkpoint)
-        stack.callback(names.update, {key: names[key] for key in _NO_CHECKPOINTS})
-        names.update(_NO_CHECKPOINTS)
+        for owner in (checkpoint, *module.modules()):
+            stack.callback(_reset, vars(owner), dict(vars(owner)))
+        vars(checkpoint).update(_NO_CHECKPOINTS)
         yield
+
+
+def _reset(names: dict[str, Any], before: dict[str, Any]) -> None:
+    names.update(before)
+    for added in names.keys() - before.keys():
+        del names[added]
 
 
 class _Serial(nn.Module):
