@@ -32,8 +32,10 @@ def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str
         keys = groups | {k for k in keys if any(f"{k}.".startswith(f"{n}.") for n in values)}
     else:  # the run has made these choices already
         now |= {key: before[key] for key in _CHOICES if now[key] == AUTO}
-        if trust.unvouched(origin):  # this command names them, and says where
-            origin = origin | {"launched_from": str(job.launched_from)}
+        # An earlier release lacked some keys, and had values for some that now adapt.
+        named = {override_key(override) for override in (*job.overrides, *origin["overrides"])}
+        adapts = {key for key in now if key.startswith("planner.") and now[key] is None}
+        keys = (before.keys() - adapts) | (named & {*keys})
     for key in sorted(keys):
         if key not in ("resume", "trust", "device", *_LIMITS) and before.get(key) != now.get(key):
             raise InputError(
@@ -45,6 +47,9 @@ def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str
     if config.resume is None:  # a repeated sweep does not shorten a job that was extended alone
         changes |= {key: max(before[key], now[key], key=_or_endless) for key in _LIMITS}
         changes["updates"] = max(before["updates"] or 0, now["updates"] or 0) or None
+        if code := trust.unvouched(origin):  # naming it in this command vouches for it, from here
+            trust.require(origin, config.trust or code == trust.foreign_code(asdict(config)))
+            origin = origin | {"launched_from": str(job.launched_from)}
     return origin | {"config": origin["config"] | changes}
 
 

@@ -74,9 +74,7 @@ def evaluate(
     def decide(actor: Actor) -> Tensor:
         if policy is None:
             return actor.planned(knowledge, explore=False)
-        state = actor.history.observations[-1] if policy.follower else actor.watch.last_readings
-        assert state is not None
-        return Tensor.flatten(policy(state[None], recipe.task.target(actor.target)))
+        return actor.by_policy(policy)
 
     def act(observation: Any, target: Any, **measured: Any) -> Any:
         return actor.act(observation, target, decide, **measured)
