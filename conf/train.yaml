@@ -12,6 +12,7 @@ defaults:
   - optional pairing@planner: ${experiment}_${planner}
   - optional pairing: ${experiment}_${env}
   - ablation: null
+  - benchmark: null
   - common
   - override bnn: dynamics
 

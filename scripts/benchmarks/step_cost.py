@@ -1,65 +1,58 @@
-"""What a step of the long-run agent costs on the cheetah, and how far SAC gets meanwhile."""
+"""What a step of a long run costs: planning, the simulator and learning.
+
+To compare with another commit, run it with that checkout's `src` on PYTHONPATH, and a `--label`.
+"""
 
 import time
-from typing import Any
 
 import gymnasium
-import numpy as np
 import torch
 from common import Results, parser, with_peak_memory
 
 from proxygp import Agent
 
-TASK, GOAL, TIMED_STEPS = "HalfCheetah-v5", 4000, 500
+START = 300
 
 
-def step_cost(rows: int, compiled: bool) -> dict[str, float]:
-    """CPU time to plan, step and learn, once `rows` transitions are known."""
-    torch.set_num_threads(1)
-    env = gymnasium.make(TASK)
-    agent = Agent(env, seed=10, device="cpu", compiled=compiled, retune=False)
-    agent.train(env, 300, progress=False)
+def step_cost(task: str, rows: int, threads: int, compiled: bool, steps: int) -> float:
+    """Milliseconds on the clock, once `rows` transitions are known."""
+    torch.set_num_threads(threads)
+    env = gymnasium.make(task)
+    agent = Agent(env, seed=10, device="cpu", value=True, compiled=compiled, retune=False)
+    agent.train(env, START, progress=False)
     # Copies of the random start stand in for a long past. Learning from them all is not timed.
     state = agent.state()
-    state["experience"] *= rows // 300
-    for learner in ("dynamics", "value"):
-        state[learner]["rows"] = rows // 300 * 300
+    state["experience"] *= rows // START
+    for part in (state, state["dynamics"], state["value"]):
+        part["rows"] = rows // START * START
     agent.restore(state)
     agent.reset()
-    observation, started = env.reset(seed=10)[0], time.process_time()
-    for _ in range(TIMED_STEPS):
-        after, reward, *_ = env.step(action := agent.act(observation))
-        agent.observe(observation, action, reward, after)
-        observation = after
-    return {"milliseconds": 1000 * (time.process_time() - started) / TIMED_STEPS}
-
-
-def soft_actor_critic(seed: int, seconds: float) -> dict[str, Any]:
-    """With RL Zoo's settings for the cheetah, until an episode earns the goal or time is up."""
-    from stable_baselines3 import SAC
-
-    torch.set_num_threads(1)
-    sac = SAC("MlpPolicy", TASK, learning_starts=10_000, seed=seed, device="cpu")
-    started, best = time.process_time(), -np.inf
-    while best < GOAL and time.process_time() - started < seconds:
-        sac.learn(1000, reset_num_timesteps=False)
-        best = max(episode["r"] for episode in sac.ep_info_buffer or ())
-    return {"cpu_seconds": time.process_time() - started, "steps": sac.num_timesteps, "best": best}
+    observation, started = env.reset(seed=10)[0], time.perf_counter()
+    for _ in range(steps):
+        after, reward, ended, *_ = env.step(action := agent.act(observation))
+        agent.observe(observation, action, reward, after, ended)
+        observation = env.reset()[0] if ended else after
+    return 1000 * (time.perf_counter() - started) / steps
 
 
 def main() -> None:
     arguments = parser(__doc__, "step_cost")
-    arguments.add_argument("--sac-seeds", type=int, nargs="*", default=[10, 11])
-    arguments.add_argument("--sac-seconds", type=float, default=400)
+    arguments.add_argument(
+        "--tasks", nargs="+", default=["HalfCheetah-v5", "Ant-v5", "Humanoid-v5"]
+    )
+    arguments.add_argument("--rows", type=int, default=20_000)
+    arguments.add_argument("--threads", type=int, default=1)
+    arguments.add_argument("--steps", type=int, default=300)
+    arguments.add_argument("--plain", action="store_true", help="without the compiled path")
+    arguments.add_argument("--label", default="present")
     options = arguments.parse_args()
-    results, rival = Results(options.output), Results(options.output.with_name("sac.csv"))
-    for rows, compiled in ((10_000, True), (10_000, False), (100_000, True)):
-        if not results.has(rows=rows, compiled=compiled):
-            cost, peak = with_peak_memory(step_cost, rows, compiled)
-            results.add({"rows": rows, "compiled": compiled, **cost, "peak_mb": peak})
-    for seed in options.sac_seeds:
-        if not rival.has(seed=seed):
-            rival.add({"seed": seed} | soft_actor_critic(seed, options.sac_seconds))
+    results = Results(options.output)
+    for task in options.tasks:
+        key = {"task": task, "rows": options.rows, "threads": options.threads}
+        key["compiled"] = not options.plain
+        if not results.has(label=options.label, **key):
+            cost, peak = with_peak_memory(step_cost, *key.values(), options.steps)
+            results.add({"label": options.label, **key, "milliseconds": cost, "peak_mb": peak})
 
 
 if __name__ == "__main__":

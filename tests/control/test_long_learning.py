@@ -83,7 +83,7 @@ def test_a_log_alone_gives_a_policy(trained):
     with pytest.raises(InputError, match="nothing to learn from"):
         agent.learn(updates=10)
     agent.experience.add(Transitions(*trained.experience.all().take(slice(250))))
-    assert cost(by_policy(agent.learn(updates=1500))) < 1.3 * optimum()
+    assert cost(by_policy(agent.learn(updates=500).learn(updates=1000))) < 1.3 * optimum()
     assert (
         agent.knowledge.value._critics.steps == 1500 and not agent.knowledge.value.temper.boldness
     )
@@ -97,7 +97,10 @@ def test_a_value_that_promises_too_much_loses_its_boldness(trained):
         rewards = torch.cat([seen.rewards, seen.rewards + extra])
         return value.tempered(more._replace(rewards=rewards), knowledge.objective, False).temper
 
-    assert temper(-5).boldness < value.temper.boldness - 0.05 and temper(5).boldness >= value.temper.boldness
+    assert (
+        temper(-5).boldness < value.temper.boldness - 0.05
+        and temper(5).boldness >= value.temper.boldness
+    )
 
 
 def test_boldness_follows_the_evidence_and_not_the_clock():

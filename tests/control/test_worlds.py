@@ -196,7 +196,7 @@ def test_a_flag_is_imagined_on_or_off_as_often_as_it_really_is(device):
 
 
 def test_a_wide_state_leads_with_what_matters_and_hides_its_noise():
-    """Entries 0 to 2 move as usual, 3 is noise that the reward reads, and the rest is idle noise."""
+    """Entries 0 to 2 move as usual, 3 is noise that the reward reads, and the rest is idle."""
     env = SimpleNamespace(observation_space=Box(-9, 9, (60,)), action_space=ENV.action_space)
 
     def wide(count, seed):

@@ -144,7 +144,9 @@ class Stack:
         # An input's weights learn as fast as the prior lets it matter, beside the other inputs.
         first = self.shape.split(deviations)[0][:, :-1]
         self.shape.split(scales)[0][:, :-1] = first / first[..., :1].square().mean(1, True).sqrt()
-        self.anchors, self.pulls, self.scales = (p.to(self.weights) for p in (anchors, pulls, scales))
+        self.anchors, self.pulls, self.scales = (
+            p.to(self.weights) for p in (anchors, pulls, scales)
+        )
         if not self.steps:
             self.weights = self.anchors.clone()
             self.layers[-2].mul_(0.1)

@@ -73,17 +73,18 @@ class Value:
 
     def tempered(self, seen: Transitions, objective: Objective, sober: bool) -> Self:
         """Judged by the rows of `seen` that it has not learned from: did they pay as promised?"""
-        new, world, keys = copy.copy(self), objective.world, self._keys
-        real = world.as_planned(seen.take(slice(max(self.rows, seen.size - _JUDGED_ROWS), None)))
-        latest = world.as_planned(seen.take(slice(-_JUDGED_ROWS, None)))
-        assert real.rewards is not None and real.ending is not None and latest.rewards is not None
-        new._ends = self._ends or bool(real.ending.any() or seen.terminated.any())
-        if self.rows and len(real.states):
-            later = self.discount * (1 - real.ending) * self(real.next_states)
+        new, keys = copy.copy(self), self._keys
+        states, _, after, rewards, ending, *_ = objective.world.as_planned(
+            seen.take(slice(-_JUDGED_ROWS, None))
+        )
+        assert rewards is not None and ending is not None
+        new._ends = self._ends or bool(ending.any() or seen.terminated.any())
+        if self.rows and (fresh := min(seen.size - self.rows, len(states))) > 0:
+            later = self.discount * (1 - ending[-fresh:]) * self(after[-fresh:])
             # Along an episode these errors add up to what the value promised less what came.
-            shortfall = (self(real.states) - real.rewards - later).mean()
-            size = latest.rewards.std() + (latest.rewards.mean() * self._ends).abs()
-            new.temper = self.temper.after(float(shortfall / size), len(real.states), keys)
+            shortfall = (self(states[-fresh:]) - rewards[-fresh:] - later).mean()
+            size = rewards.std() + (rewards.mean() * self._ends).abs()
+            new.temper = self.temper.after(float(shortfall / size), fresh, keys)
         if keys.boldness is not None or sober:
             new.temper = new.temper._replace(boldness=keys.boldness or 0.0)
         return new

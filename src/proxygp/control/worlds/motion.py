@@ -128,7 +128,9 @@ class Motion:
         if self._own is not None:
             each = deviations(tuning, *self._columns(), self._keys)
             first, last, noise = (part.repeat(self.members, 1) for part in each)
-            self._set_prior(self._own, first, torch.cat([last, torch.ones_like(last)], 1), noise[:, 0])
+            self._set_prior(
+                self._own, first, torch.cat([last, torch.ones_like(last)], 1), noise[:, 0]
+            )
 
     def state(self) -> dict[str, Any]:
         return {"layout": list(self.layout)} | {k: own.state() for k, own in self.stacks.items()}
@@ -152,12 +154,18 @@ class Motion:
         return stack
 
     def _set_prior(
-        self, stack: Stack, first: Tensor | None = None, last: Tensor | float = 1.0, noise: Tensor | None = None
+        self,
+        stack: Stack,
+        first: Tensor | None = None,
+        last: Tensor | float = 1.0,
+        noise: Tensor | None = None,
     ) -> None:
-        """The loss is in units of the `noise` deviation. One seed keeps each anchor's draw for life."""
+        """The loss is in units of the `noise` deviation. One seed keeps an anchor for life."""
         if noise is None:
             noise = torch.full([stack.shape.networks], self._model.noise_variance**0.5)
-        stack.anchor(stack.shape.deviations(first, last), noise, stream(self._model.seed, "anchors"))
+        stack.anchor(
+            stack.shape.deviations(first, last), noise, stream(self._model.seed, "anchors")
+        )
 
     def _columns(self) -> tuple[list[str], list[str]]:
         return [self._names[i] for i in self._reads], [f"state_{i}" for i in self.layout.leading]

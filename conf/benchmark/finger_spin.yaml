@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /env: custom
+
+env:
+  id: dm_control/finger-spin-v0
+  action_repeat: 2
+
+max_timesteps: 25000
+evaluate_every: 5000
+evaluation_episodes: 2
