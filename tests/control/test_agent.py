@@ -1,4 +1,5 @@
 import copy
+import inspect
 import pickle
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import proxygp
 from proxygp import Agent
 from proxygp.control import pendulum
 from proxygp.control.data.transitions_file import write_transitions
+from proxygp.control.settings import AgentSettings
 from proxygp.errors import InputError
 
 SMALL = {"width": 16, "horizon": 5, "trajectories": 32}
@@ -271,3 +273,27 @@ def test_an_ending_that_would_stop_the_costs_gets_a_warning(tank, play, recwarn,
 def test_an_agent_needs_no_tables():
     check = "import sys, proxygp; proxygp.Agent; assert 'proxygp.tables' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.parametrize("resets", [True, False])
+@pytest.mark.parametrize(("name", "limit"), [("Pendulum-v1", 8), ("CartPole-v1", 500)])
+def test_a_vector_environment_s_reset_is_never_learned(name, limit, resets):
+    envs = gymnasium.make_vec(name, 1, vectorization_mode="sync", max_episode_steps=limit)
+    agent, over, real = Agent(envs.envs[0], random_steps=1000), False, []
+    observation = envs.reset(seed=0)[0]
+    with pytest.warns(UserWarning, match="resets itself in the step after"):
+        for _ in range(70):
+            action = agent.act(observation[0])
+            after, reward, terminated, truncated, _ = envs.step(action[None])
+            agent.observe(observation[0], action, reward[0], after[0], terminated[0])
+            real += [] if over else [after[0]]
+            observation, over = after, terminated[0] or truncated[0]
+            if over and resets:
+                agent.reset()
+    np.testing.assert_array_equal(agent.experience.all().next_states, real)
+
+
+def test_help_names_every_keyword():
+    keywords = [*inspect.signature(Agent).parameters, *vars(AgentSettings())]
+    assert [key for key in keywords if f" {key}: " not in Agent.__doc__] == []
+    assert all(key in Agent.__doc__ for key in ("horizon", "posterior", "updates_per_row"))

@@ -1,17 +1,23 @@
 import copy
 import os
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.stats import norm
 
-from proxygp import Agent, Plant
+from proxygp import Agent
 from proxygp.control import mountain_car
 from proxygp.control.data.experience import Transitions
+from proxygp.control.learner import policy as policy_module
 from proxygp.control.learner import regulator
+from proxygp.control.plant import Plant
 from proxygp.control.safety.limits import Guard, Limits
 from proxygp.control.settings import AgentSettings
 from proxygp.control.worlds.base import Steps
@@ -61,14 +67,28 @@ def frozen(agent):
     return lambda observation, target: agent.act(observation, explore=False, target=target)
 
 
+def quickly_fitted(*logs):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plant_module, "_ROUNDS", range(0))
+        patch.setattr(plant_module, "_HORIZON", 15)
+        return Plant().fit(*logs)
+
+
 @pytest.fixture(scope="module")
 def plant():
     env, u = Oven(), np.random.default_rng(0).uniform(-1, 1, 60).repeat(3)
     y = [env.reset(seed=0)[0], *(env.step([each])[0] for each in u[:-1])]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plant_module, "_ROUNDS", range(0))
-        patch.setattr(plant_module, "_HORIZON", 15)
-        return Plant().fit(u, np.array(y))
+    return quickly_fitted(u, np.array(y))
+
+
+@pytest.fixture(scope="module")
+def fed_plant():
+    """An oven whose heat a draught changes too, and no sooner than the heater could."""
+    env, random = Oven(), np.random.default_rng(0)
+    u, draught = random.uniform(-0.5, 0.5, (2, 60)).repeat(3, 1)
+    y = [env.reset(seed=0)[0], *(env.step([each])[0] for each in (u + draught)[:-1])]
+    log = pd.DataFrame({"heater": u, "heat": np.ravel(y), "draught": draught})
+    return quickly_fitted(*(log[[name]] for name in log))
 
 
 @pytest.mark.parametrize(("target", "load"), [(1.0, 0), (-0.5, 0.3)])
@@ -227,25 +247,214 @@ def test_predict_takes_a_target_for_each_row(plant):
     assert actions[0, 0] > 0.5 and actions[1, 0] < -0.5
 
 
-def test_the_exported_policy_is_the_module_and_holds_its_target(plant, tmp_path, monkeypatch):
+def test_the_exported_policy_is_the_module_and_is_safe(plant, tmp_path, monkeypatch):
     onnxruntime = pytest.importorskip("onnxruntime")
     monkeypatch.setattr(regulator, "_ROUNDS", 30)
-    agent = Agent(Oven(), tracking, plant=plant, max_action_change=0.5, discount=0.9, **QUICK)
-    scores = agent.export(tmp_path / "policy.onnx", targets=[-1, 1])
+    monkeypatch.setattr(policy_module, "_HORIZONS", 0.7)
+    monkeypatch.setattr(policy_module, "_TRIALS", 3)
+    keys = {"max_action_change": 0.5, "limits": {0: (None, 1.5)}, **QUICK}
+    agent, made = Agent(Oven(), tracking, plant=plant, **keys), []
+    train = regulator.regulator
+    monkeypatch.setattr(policy_module, "regulator", lambda *a: made[0] if made else keep(train(*a)))
+
+    def keep(law):
+        made.append(law)
+        return law
+
+    scores = agent.export(path := tmp_path / "policy.onnx", targets=[-1, 1])
     assert 2 * scores["planner"] < scores["policy"] < 0
-    session, policy = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), agent.policy()
-    memory = np.zeros((3, policy.memory_size), "f")
+    assert bytes(Path(regulator.__file__).parent) not in path.read_bytes()
+    session, policy = onnxruntime.InferenceSession(path), agent.policy()
+    memory, steps = np.zeros((3, policy.memory_size), "f"), iter(range(999))
+    faults = {20: np.nan, 21: np.nan, 25: -9999, 26: -9999, 30: -np.inf}
 
     def act(observation, target):
         nonlocal memory
+        observation = np.array([faults.get(next(steps), observation[0])])
         given = {"observation": np.tile(observation, (3, 1)), "target": np.full((3, 1), target)}
         inputs = {name: value.astype("f") for name, value in given.items()}
         actions, memory = session.run(None, inputs | {"memory": memory})
         np.testing.assert_allclose(actions[:1], policy(observation[None], target=target), atol=1e-3)
         return actions[0]
 
-    heats, actions = held(act, Oven(), 0.8, 40)
-    assert abs(heats[-10:].mean() - 0.8) < 0.15 and np.abs(np.diff(actions)).max() <= 0.5
+    heats, actions = held(act, Oven(), -0.8, 50)
+    assert np.abs(heats[20:] + 0.8).max() < 0.15 and np.abs(np.diff(actions)).max() <= 0.5
+    planned = held(frozen(agent), Oven(), -0.8, 50)[1]
+    assert np.abs(np.diff(actions[15:])).mean() < 2 * np.abs(np.diff(planned[15:])).mean()
+    # It takes over from 0.9, and leaves a limit as fast as it may, whatever the target says.
+    memory[:], memory[:, 0] = 0, 0.9
+    policy.reset(action=[0.9])
+    cooling = [act([1.6], 5.0)[0] for _ in range(4)]
+    np.testing.assert_allclose(cooling, [0.4, -0.1, -0.6, -1], atol=1e-5)
+
+
+def test_further_targets_are_served_by_an_agent_that_has_a_value(plant, monkeypatch):
+    monkeypatch.setattr(regulator, "_ROUNDS", 15)
+    monkeypatch.setattr(policy_module, "_HORIZONS", 0.5)
+    monkeypatch.setattr(policy_module, "_TRIALS", 1)
+    agent = Agent(Oven(), tracking, plant=plant, **QUICK)
+    agent.act([0.0], target=1)
+    policy = agent.learn(updates=2).policy(targets=[-1, 1])
+    heats, _ = held(lambda reading, target: policy(reading[None], target)[0], Oven(), -1, 30)
+    assert abs(heats[-10:].mean() + 1) < 0.3
+
+
+def test_a_value_s_policy_holds_its_last_reading_through_a_gap():
+    keys = {"value": True, "random_steps": 12, "max_missing": 2, "learner": {"width": 16}}
+    policy = Agent(Oven(), **keys).train(Oven(), 12, progress=False).policy()
+    first, bridged, other = (float(policy([[reading]])) for reading in (0.3, np.nan, 0.1))
+    assert first == bridged != other
+
+
+def test_a_takeover_starts_from_the_given_action_or_else_the_fallback_s(plant):
+    keys = {"max_action_change": 0.02, **QUICK}
+    agent = Agent(Oven(), tracking, fallback=lambda _: [0.6], **keys)
+    assert agent.act([1.2], explore=False, target=1) == np.float32(0.6)
+    agent = plant.agent(**keys)
+    agent.reset(action=[-0.7])
+    assert agent.act([-1.4], target=1) == pytest.approx(-0.68, abs=1e-6)
+    with pytest.raises(ValueError, match="outside the action space"):
+        agent.reset(action=[60])
+
+
+@pytest.mark.parametrize(
+    ("code", "steps"), [(-9999, [8]), (-127, [8, 9]), (9.9e37, [0]), (850, [8])]
+)
+@pytest.mark.parametrize("from_log", [True, False])
+def test_a_glitch_is_bridged_reported_and_never_learned(plant, from_log, code, steps):
+    def loop(reading):
+        assert abs(reading[0]) < 10
+        return np.clip(0.5 - reading / 2, -1, 1)
+
+    env, keys = Oven(0, 0.01), {"limits": {0: (None, 3)}, "fallback": loop, **QUICK}
+    agent = Agent(env, tracking, plant=plant if from_log else None, random_steps=20, **keys)
+    agent.train(env, 1 if from_log else 20, progress=False).reset()
+    reading = env.reset(seed=0)[0] if 0 not in steps else np.array([code])
+    for step in range(1, 14):
+        action = agent.act(reading, target=0.5)
+        after = env.step(action)[0] if step not in steps else 0 * env.step(action)[0] + code
+        agent.observe(reading, action, 0, reading := after)
+    agent.learn()
+    assert [e.step for e in agent.events if e.kind == "glitch"] == steps
+    assert agent.counts["violations"] == 0 and abs(env.heat - 0.5) < 0.5
+    assert agent.experience.all().next_states.nan_to_num().abs().max() < 3
+    assert agent.knowledge.limits.errors[0] < 0.2
+
+
+def test_a_real_jump_is_soon_believed_and_an_error_code_never_is(plant):
+    def kinds(readings, **keys):
+        agent = plant.agent(**keys, **QUICK)
+        actions = [agent.act([reading], target=0)[0] for reading in readings]
+        return [event.kind for event in agent.events], actions
+
+    assert kinds([0, 6, 6.1, 6.2, 6.3, 6.4])[0] == ["glitch"] * 3
+    with pytest.raises(ValueError, match="reads -127 again and again"):
+        kinds([0, *[-127] * 5])
+    events, actions = kinds([0, *[850] * 6], limits={0: (None, 1)}, fallback=lambda _: [-0.5])
+    assert actions[1:] == [-0.5] * 6 and events.count("violation") == 5
+
+
+def test_past_a_limit_the_fallback_acts_undithered_and_a_new_load_is_soon_met():
+    def loop(reading):
+        return np.clip(1.5 * (0.3 - reading), -1, 1)
+
+    keys = {"limits": {0: (None, 1)}, "fallback": loop, "history": False, **QUICK}
+    agent = Agent(Oven(), lambda state, action, after: after[..., 0], random_steps=40, **keys)
+    assert {float(agent.act([2.0])[0]) for _ in range(20)} == {-1}
+    agent.train(Oven(0, 0.005), 60, progress=False)
+    before = agent.counts
+    heats, actions = held(frozen(agent), Oven(0, 0, load=0.3), None, 60)
+    past = np.flatnonzero(heats[:-1] > 1)
+    np.testing.assert_allclose(actions[past + 1], loop(heats[past]), atol=1e-6)
+    assert 0 < agent.counts["violations"] - before["violations"] < 10
+    assert 0.8 < heats[-20:].mean() < heats[-20:].max() < 1
+
+
+def test_a_model_that_misses_a_resonance_earns_no_room():
+    class Spring(Oven):
+        speed = 0.0
+
+        def step(self, action):
+            self.pipe.append(float(action[0]))
+            self.speed += 0.09 * (self.pipe[-3] - self.heat) - 0.04 * self.speed
+            self.heat += self.speed
+            return self.np_random.normal([self.heat], 0.02), 0, False, False, {"target": 0.5}
+
+    keys = {"limits": {0: (-1.2, 1.2)}, "history": False, "learn_every": 30, **QUICK}
+    agent = Agent(Spring(), tracking, fallback=lambda _: [0.3], **keys)
+    agent.train(Spring(), 150, progress=False)
+    assert agent.counts["violations"] == 0
+    assert (agent.experience.all().actions - 0.3).abs().max() < 0.4
+
+
+def test_a_log_in_other_units_or_at_another_period_is_refused(plant):
+    for low, high in ((0, 1), (-100, 100)):
+        env = Oven()
+        env.action_space = gymnasium.spaces.Box(low, high, (1,))
+        with pytest.raises(ValueError, match=r"'input_0' logged from -0\.99.* same units"):
+            Agent(env, tracking, plant=plant)
+    with pytest.raises(ValueError, match="Drop action_repeat"):
+        Agent(Oven(), tracking, plant=plant, action_repeat=2)
+
+
+def test_a_measured_disturbance_is_met_in_time_and_names_survive_a_file(fed_plant, tmp_path):
+    agent = fed_plant.agent("heat", bounds={"heater": (-1, 1)}, limits={"heat": (None, 2)}, **QUICK)
+    agent.save(tmp_path / "agent.pt")
+
+    def error(agent, share):
+        env, errors = Oven(), []
+        reading = env.reset(seed=1)[0]
+        for step in range(48):
+            draught = 0.4 * (-1) ** (step // 12)
+            told = {"target": {"heat": 0}, "disturbance": {"draught": share * draught}}
+            action = agent.act({"heat": reading[0]}, **told)
+            agent.observe(reading, action, 0, reading := env.step(action + draught)[0])
+            errors.append(abs(env.heat))
+        return np.mean(errors)
+
+    loaded = Agent.load(tmp_path / "agent.pt")
+    assert error(loaded, 1) < error(agent, 0) / 3
+    assert loaded.experience.all().actions[-1, 1] == -0.4
+    loaded.act([0.0], disturbance=-9999)
+    assert loaded.events[-1][2:] == ("glitch", "draught reads -9999")
+    loaded.reset()
+    with pytest.raises(ValueError, match="Pass disturbance="):
+        loaded.act([0.0], target=0)
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"track": "hat"}, r"names no entry with 'hat'. Choose from \['heat'\]"),
+        ({"track": ["heat", 0]}, "twice"),
+        ({"track": 0, "reward": tracking}, "not both"),
+        ({"bounds": {"draught": (0, 1)}}, r"Choose from \['heater'\]"),
+        ({"bounds": {"heater": (1, 0)}}, "no room"),
+        ({"bounds": {"heater": 1}}, "low, high"),
+        ({"bounds": {"heater": (0, np.inf)}}, "finite"),
+        ({"max_action_change": {"heat": 1}}, "names no entry"),
+    ],
+)
+def test_a_plant_s_controller_refuses_what_its_log_does_not_have(fed_plant, keys, said):
+    with pytest.raises(ValueError, match=said):
+        fed_plant.agent(**keys)
+
+
+def test_a_killed_controller_leaves_no_learner():
+    script = (
+        "import os, subprocess, sys, time\n"
+        "print(subprocess.Popen([sys.executable, '-c', sys.argv[1], str(os.getpid())]).pid)\n"
+        "time.sleep(60)"
+    )
+    learner = (
+        "import sys, time; from proxygp.control.background import _serve\n"
+        "_serve(int(sys.argv[1])); print('ready'); time.sleep(60)"
+    )
+    command, env = [sys.executable, "-c", script, learner], os.environ | {"PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as controller:
+        controller.stdout.readline(), controller.stdout.readline()
+        controller.kill()
+        controller.communicate(timeout=20)  # the pipe closes only when the learner has gone too
 
 
 def test_background_updates_equal_those_in_front_and_a_failure_is_survived():

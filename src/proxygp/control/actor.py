@@ -37,7 +37,9 @@ class Actor:
         task = self._task = recipe.task
         self._start(standing)
         seen = seen or Experience(task.observations.size, task.inputs).all()
-        self.watch = Watch(task, recipe.settings, episode, events, seen, recipe.drives_plant)
+        self.watch = Watch(task, recipe.settings, episode, events, seen)
+        if recipe.drives_plant:
+            self.watch.sift(seen)
         self.target: Any = None
         self._recipe, self._generator = recipe, generator
         self._search, self._dither = (
@@ -107,7 +109,7 @@ class Actor:
         task, limits = self._task, knowledge.limits
         if knowledge.world is None:
             return self.starting(explore)
-        leash = limits.leash if limits and task.fallback else torch.inf
+        leash = limits.leash if limits else torch.inf
         if task.fallback and self.watch.alarm is not None:
             return self._hand_over("a reading is past its limit")
         if leash < DITHER:

@@ -448,6 +448,7 @@ class Agent:
         known, self.knowledge = self.knowledge.rows, knowledge
         if knowledge.recipe.history and not self.recipe.history:
             self.recipe = self.recipe.with_history(None)
+            (self._actor or self._bystander).watch.sift(self.experience.all())
         for learner in knowledge.learners.values():
             self.tally.add(learner.metrics)
         warn_of_tempting_endings(knowledge, self.experience.all(), known)

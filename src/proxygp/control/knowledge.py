@@ -189,7 +189,7 @@ class Knowledge:
         with torch.no_grad(), serial_torch():
             if recipe.settings.limits and (world := dynamics.world):
                 limits = Limits.of(recipe.settings, world.errors(recipe.usable(seen)))
-                limits = replace(limits, leash=earned(limits, seen, recipe.task.actions))
+                limits = replace(limits, leash=earned(limits, seen, recipe.task))
         return cls(recipe, dynamics, value, seen.size, limits, seen)
 
     def _caught_up(self, master: Self, seen: Transitions, recipe: Recipe) -> Self:

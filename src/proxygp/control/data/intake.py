@@ -15,6 +15,7 @@ ABSURD = 1e6  # times the size of a column's other values, or of 1
 LARGEST = 1e18  # its square still fits float32
 _ROWS_TO_COMPARE, _ROWS_FOR_LEAPS = 10, 4
 _FAR_START = 100  # times the size of a column's other values
+_CLEARLY = 1.5  # times the largest move
 _ENDS = 64  # that are remembered, since one agent may observe many environments in turn
 
 
@@ -24,7 +25,7 @@ class Intake:
     def __init__(self, task: Task) -> None:
         self._task, self._sizes, self._rows = task, torch.ones(task.observations.size + 1), 0
         self._moves = torch.zeros(task.observations.size)  # the largest of each entry
-        self._pays_nothing = self._pays_something = False  # at some step that was played
+        self._pays_nothing = False  # at some step within an episode
         self._pending: tuple[Transitions, int] | None = None
         self._shown: tuple[Any, Tensor] | None = None
         self._last: Transitions | None = None
@@ -38,7 +39,6 @@ class Intake:
             moves = (seen.next_states - seen.states).nan_to_num().abs()
             self._moves, self._rows = self._moves.maximum(moves.amax(0)), self._rows + seen.size
             self._pays_nothing |= bool(((seen.rewards == 0) & (seen.terminated == 0)).any())
-            self._pays_something |= bool(seen.rewards.any())
 
     def shown(self, observation: Any, state: Tensor) -> None:
         """Remember what was acted on, should the environment change that array in place."""
@@ -76,12 +76,13 @@ class Intake:
         sizes = step.states.abs().maximum(step.next_states.abs())
         if (sizes > _FAR_START * self._sizes[:-1]).any():
             return False
-        if self._task.reward is not None and not self._pays_something:
-            return False  # with a reward function, its user may pass 0 throughout
         ends = [end for end in self._ends if end.next_states.equal(step.states)]
-        leaps = bool(((step.next_states - step.states).abs() > self._moves).any())
-        leaps, unheard_of = leaps and self._rows >= _ROWS_FOR_LEAPS, not self._pays_nothing
-        cut = (leaps or unheard_of) if ends else (leaps and unheard_of)
+        moves, unheard_of = (step.next_states - step.states).abs(), not self._pays_nothing
+        leaps = self._rows >= _ROWS_FOR_LEAPS and bool((moves > self._moves).any())
+        if ends:  # a plant that runs on is reset too, and its user may pass 0 throughout
+            cut = unheard_of or (leaps and bool((moves > _CLEARLY * self._moves).any()))
+        else:
+            cut = unheard_of and leaps
         if not (cut or any(end.terminated[0] for end in ends)):
             return False
         self._task.warn_once(

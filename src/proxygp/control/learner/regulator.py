@@ -15,9 +15,11 @@ from proxygp.control.worlds.base import Steps
 from proxygp.control.worlds.latent import LatentWorld
 from proxygp.control.worlds.steered import TARGETS_AT_ONCE, Steered
 
-_WIDTH, _BEND, _ROUNDS, _METRIC_ROWS = 24, 1.0, 80, 1500
-_FIRST_STEP, _LAST_STEP, _DAMPING, _MOMENTUM = 0.1, 0.005, 0.1, 0.5
-_TRESPASS, _LEAK = 0.2, 0.5
+_WIDTH, _ROUNDS, _METRIC_ROWS = 24, 80, 1500
+_FIRST_STEP, _LAST_STEP = 0.1, 0.005  # in the planners' box
+_DAMPING, _MOMENTUM = 0.1, 0.5
+_FEEDBACK = 0.7  # the share of the gradient that flows through it; all of it is chaotic at first
+_TRESPASS, _WIDER = 0.3, 2.0  # a price, and deviations added to the margin for want of a fallback
 _STARTS = 4000  # at least, each under a load of its own
 _RIDGE = 0.1  # of a variance of 1, below which a direction of the state is not magnified
 # The chances that a round gives a simulation a new start, target or disturbance.
@@ -51,7 +53,7 @@ class Regulator(nn.Module):
             "whitening", latent.summary(torch.eye(len(self.mean)).double()) @ whitening
         )
         size, count = len(whitening) + 1, self._actions.size
-        inner = _BEND * torch.randn(size, _WIDTH, generator=generator) / size**0.5
+        inner = torch.randn(size, _WIDTH, generator=generator) / size**0.5
         outer = torch.zeros(size + _WIDTH, count)
         outer[size:] = 0.03 * torch.randn(_WIDTH, count, generator=generator)
         if rate is None:
@@ -131,7 +133,7 @@ def regulator(
                 played.append(
                     world.move(
                         states,
-                        actions.rows(law(states.detach().lerp(states, _LEAK))),
+                        actions.rows(law(states.detach().lerp(states, _FEEDBACK))),
                         False,
                         generator,
                     )
@@ -143,7 +145,8 @@ def regulator(
             if limits is not None:
                 loss = (
                     loss
-                    + _TRESPASS * limits.trespass(steps.next_states.flatten(0, 1)).sum(1).mean()
+                    + _TRESPASS
+                    * limits.trespass(steps.next_states.flatten(0, 1), _WIDER).sum(1).mean()
                 )
             new = torch.cat(
                 [part.flatten() for part in torch.autograd.grad(loss, [*law.parameters()])]

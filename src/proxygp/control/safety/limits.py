@@ -44,9 +44,9 @@ class Limits:
         """`[..., sides]`, which is positive past a limit."""
         return (states[..., self.entries] - self.bounds) * self.signs
 
-    def trespass(self, states: Tensor) -> Tensor:
+    def trespass(self, states: Tensor, wider: float = 0) -> Tensor:
         """The deviations by which `[rows, state]` lie within a policy's margin, for each side."""
-        margin = -torch.special.ndtri(torch.tensor(self.risk / _POLICY_STEPS))
+        margin = wider - torch.special.ndtri(torch.tensor(self.risk / _POLICY_STEPS))
         least = 0.02 * states.detach()[:, self.entries].std(0)
         errors = self.errors[:_POLICY_STEPS][-1].maximum(least)
         return (self.excess(states) / errors + margin).clamp_min(0)

@@ -58,17 +58,21 @@ class Watch:
         episode: int,
         events: list[Event],
         seen: Transitions,
-        sifts: bool,
     ) -> None:
-        """If it `sifts`, glitches are told from what has been `seen`."""
         self._task, self._settings, self._episode, self._events = task, settings, episode, events
         self._step, self._missing, self._is_new = -1, 0, True
         self._raw: Tensor | None = None
         self.ends = ends(settings, task.observations.size)
-        self._plausible = Plausible.of(seen, task.angles) if sifts else None
+        self._plausible: Plausible | None = None
         self.alarm: Tensor | None = None
         self._disturbance: Tensor | None = None
         self._believed = disturbance_range(seen.actions[:, task.actions.columns :])
+
+    def sift(self, seen: Transitions) -> None:
+        """From now on, tell glitches from what has been seen."""
+        if self._plausible is None:
+            self._plausible = Plausible.of(seen, self._task.angles)
+            self._age = torch.zeros(self._task.observations.size).long()
 
     def before_step(self, observation: Any) -> None:
         raw = self._task.observations.state(observation, self._settings.max_missing > 0)
