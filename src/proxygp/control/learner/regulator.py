@@ -8,6 +8,7 @@ import math
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import parameters_to_vector
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.safety.limits import Limits
@@ -49,9 +50,8 @@ class Regulator(nn.Module):
         rate = None if world.rate is None else (world.rate / self._actions.reach).clamp_max(2)
         self.register_buffer("rate", rate if rate is None else rate.float())
         self.register_buffer("mean", pool.states.mean(0))
-        self.register_buffer(
-            "whitening", latent.summary(torch.eye(len(self.mean)).double()) @ whitening
-        )
+        averaging = latent.summary(torch.eye(len(self.mean)).double())
+        self.register_buffer("whitening", averaging @ whitening)
         size, count = len(whitening) + 1, self._actions.size
         inner = torch.randn(size, _WIDTH, generator=generator) / size**0.5
         outer = torch.zeros(size + _WIDTH, count)
@@ -71,11 +71,9 @@ class Regulator(nn.Module):
         x, both = self._layers(states)
         by_sum = (1 - (both @ self.outer).tanh().square()).clamp_min(0.1).diag_embed()
         by_units = by_sum @ self.outer[-_WIDTH:].mT * (1 - both[:, None, -_WIDTH:].square())
-        parts = (
-            x[:, None, :, None] * by_units[:, :, None],
-            both[:, None, :, None] * by_sum[:, :, None],
-        )
-        jacobian = torch.cat([part.flatten(2) for part in parts], 2).flatten(0, 1)
+        layers = (x, by_units), (both, by_sum)
+        each = [(read[:, None, :, None] * by[:, :, None]).flatten(2) for read, by in layers]
+        jacobian = torch.cat(each, 2).flatten(0, 1)
         metric = jacobian.mT @ jacobian / len(jacobian) + _DAMPING * torch.eye(len(slopes))
         step = slopes[:, None].cholesky_solve(torch.linalg.cholesky(metric))[:, 0]
         step *= distance / (step @ slopes).sqrt().clamp_min(1e-20)
@@ -128,37 +126,32 @@ def regulator(
         targets = sometimes(_RETARGET, world.drawn_targets(generator), targets)
         states[:, world.size :] = targets.repeat(world.paths, 1)
         with torch.enable_grad():
-            played = []
-            for _ in range(horizon):
-                played.append(
-                    world.move(
-                        states,
-                        actions.rows(law(states.detach().lerp(states, _FEEDBACK))),
-                        False,
-                        generator,
-                    )
-                )
-                states = played[-1].next_states
-            steps = Steps.joined(played)
+            steps = _simulated(world, law, states, horizon, generator)
+            states, visited = steps.next_states[-1], steps.next_states.flatten(0, 1)
             moves = actions.points(steps.actions).diff(dim=0).abs().sum(2)
             loss = price * moves.mean() - _slopes_of_reward(world, steps, targets, widths) / unit
             if limits is not None:
-                loss = (
-                    loss
-                    + _TRESPASS
-                    * limits.trespass(steps.next_states.flatten(0, 1), _WIDER).sum(1).mean()
-                )
-            new = torch.cat(
-                [part.flatten() for part in torch.autograd.grad(loss, [*law.parameters()])]
-            )
+                loss = loss + _TRESPASS * limits.trespass(visited, _WIDER).sum(1).mean()
+            new = parameters_to_vector(torch.autograd.grad(loss, [law.inner, law.outer]))
         if new.isfinite().all():
             slopes = _MOMENTUM * slopes + new / new.norm().clamp_min(1e-20)
-            some = torch.randint(horizon * rows, (_METRIC_ROWS,), generator=generator)
+            some = torch.randint(horizon * rows, (_METRIC_ROWS // actions.size,), generator=generator)
             distance = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** (done / _ROUNDS) ** 2
             law.descend(slopes, steps.states.flatten(0, 1)[some], distance)
         too_much = float(moves[horizon // 2 :].mean()) / max(movement, 1e-4) - 1
         price = max(_LEAST_PRICE, price * math.exp(_PRICE_RATE * min(too_much, 1)))
     return law.requires_grad_(False)
+
+
+def _simulated(
+    world: Steered, law: Regulator, states: Tensor, horizon: int, noise: torch.Generator
+) -> Steps:
+    played = []
+    for _ in range(horizon):
+        actions = world.task.actions.rows(law(states.detach().lerp(states, _FEEDBACK)))
+        played.append(world.move(states, actions, False, noise))
+        states = played[-1].next_states
+    return Steps.joined(played)
 
 
 def _slopes_of_reward(world: Steered, steps: Steps, targets: Tensor, widths: Tensor) -> Tensor:
