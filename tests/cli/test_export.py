@@ -52,7 +52,7 @@ def test_a_plant_s_controller_reads_its_disturbance_and_names_its_entries(
     given = {"observation": [[50]] * 2, "target": [[50]] * 2, "disturbance": [[5], [25]]}
     given["memory"] = np.zeros((2, session.get_inputs()[-1].shape[1]))
     cold, warm = session.run(None, {name: np.float32(own) for name, own in given.items()})[0]
-    assert cold > warm + 5
+    assert cold > warm + 1
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import copy
-import os
 import subprocess
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import torch
 from scipy.stats import norm
 
 from proxygp import Agent
-from proxygp.control import mountain_car
+from proxygp.control import background, mountain_car
 from proxygp.control.data.experience import Transitions
 from proxygp.control.learner import policy as policy_module
 from proxygp.control.learner import regulator
@@ -360,7 +360,7 @@ def test_past_a_limit_the_fallback_acts_undithered_and_a_new_load_is_soon_met():
 
     keys = {"limits": {0: (None, 1)}, "fallback": loop, "history": False, **QUICK}
     agent = Agent(Oven(), lambda state, action, after: after[..., 0], random_steps=40, **keys)
-    assert {float(agent.act([2.0])[0]) for _ in range(20)} == {-1}
+    assert {float(agent.act(np.array([2.0]))[0]) for _ in range(20)} == {-1}
     agent.train(Oven(0, 0.005), 60, progress=False)
     before = agent.counts
     heats, actions = held(frozen(agent), Oven(0, 0, load=0.3), None, 60)
@@ -440,23 +440,6 @@ def test_a_plant_s_controller_refuses_what_its_log_does_not_have(fed_plant, keys
         fed_plant.agent(**keys)
 
 
-def test_a_killed_controller_leaves_no_learner():
-    script = (
-        "import os, subprocess, sys, time\n"
-        "print(subprocess.Popen([sys.executable, '-c', sys.argv[1], str(os.getpid())]).pid)\n"
-        "time.sleep(60)"
-    )
-    learner = (
-        "import sys, time; from proxygp.control.background import _serve\n"
-        "_serve(int(sys.argv[1])); print('ready'); time.sleep(60)"
-    )
-    command, env = [sys.executable, "-c", script, learner], os.environ | {"PYTHONUNBUFFERED": "1"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as controller:
-        controller.stdout.readline(), controller.stdout.readline()
-        controller.kill()
-        controller.communicate(timeout=20)  # the pipe closes only when the learner has gone too
-
-
 def test_background_updates_equal_those_in_front_and_a_failure_is_survived():
     def reward(state, action, next_state):
         return -next_state[..., 0].abs()
@@ -466,7 +449,11 @@ def test_background_updates_equal_those_in_front_and_a_failure_is_survived():
         agent.train(Oven(0, 0), 20, progress=False)
     assert agents[0].predict([0.5])[0] == agents[1].predict([0.5])[0]
     good = agent.knowledge
-    agent._background._pool.submit(os._exit, 1).exception()
+    # Its process is tied to a second controller too, and ends when that is killed.
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as controller:
+        agent._background._pool.submit(background._serve, controller.pid).result()
+        controller.kill()
+    assert agent._background._pool.submit(time.sleep, 20).exception() is not None
     agent.observe([0.5], [0.1], 0, [0.44])
     with pytest.warns(UserWarning, match="last good model carries on"):
         agent.learn()
