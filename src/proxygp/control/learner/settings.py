@@ -40,6 +40,7 @@ class LearnerSettings(Keys):
     boldness: Annotated[float | None, partial(checks.number, most=1)] = None
     tolerance: Positive = 0.02
     surplus: Positive = 0.05
+    stake: Share = 0.3
     swing_rows: Positive = 6000.0
     bold_optimism: Share = 0.4
     sober_optimism: Share = 0.1

@@ -19,12 +19,17 @@ class Temper(NamedTuple):
     boldness: float = 1.0
     shortfall: float = 0.0  # of a real step, lately, in deviations of the reward
 
-    def after(self, shortfall: float, rows: int, keys: LearnerSettings) -> Self:
-        """`shortfall` is the mean of `rows` steps that the value had not learned from."""
+    def after(self, shortfall: float, standing: float, rows: int, keys: LearnerSettings) -> Self:
+        """`shortfall` is the mean of `rows` steps that the value had not learned from.
+
+        `standing` is the mean reward's place from the worst step's to the best's. An agent near
+        the bottom has nothing to lose, and its hopes are what make it try new things.
+        """
         if not math.isfinite(shortfall):
             return self
         lately = shortfall + (self.shortfall - shortfall) * math.exp(-rows / _MEMORY_ROWS)
-        speed = _share(-lately / keys.surplus - 1) - _share(lately / keys.tolerance - 1)
+        sobering = _share(lately / keys.tolerance - 1) * (standing >= keys.stake)
+        speed = _share(-lately / keys.surplus - 1) - sobering
         return type(self)(_share(self.boldness + speed * rows / keys.swing_rows), lately)
 
     def between(self, sober: float, bold: float) -> float:

@@ -84,7 +84,9 @@ class Value:
             # Along an episode these errors add up to what the value promised less what came.
             shortfall = (self(states[-fresh:]) - rewards[-fresh:] - later).mean()
             size = rewards.std() + (rewards.mean() * self._ends).abs()
-            new.temper = self.temper.after(float(shortfall / size), fresh, keys)
+            standing = (rewards.mean() - rewards.min()) / (rewards.max() - rewards.min())
+            standing = standing.nan_to_num(1)
+            new.temper = self.temper.after(float(shortfall / size), float(standing), fresh, keys)
         if keys.boldness is not None or sober:
             new.temper = new.temper._replace(boldness=keys.boldness or 0.0)
         return new
