@@ -13,6 +13,7 @@ from proxygp.cli.job import Job
 from proxygp.cli.schemas.control import TrainConfig, typed
 from proxygp.cli.schemas.runs import ChangedEnv, EvaluateConfig
 from proxygp.cli.trust import require
+from proxygp.control.agent import Agent
 from proxygp.control.loop.episodes import evaluate
 from proxygp.control.loop.trainer import Trainer
 from proxygp.errors import InputError
@@ -47,7 +48,7 @@ def run(config: EvaluateConfig, job: Job) -> float:
 @contextmanager
 def trained(
     run: str, device: str, job: Job, trust: bool = False, changed: ChangedEnv | None = None
-) -> Iterator[Trainer]:
+) -> Iterator[Trainer[Agent]]:
     """Every command that opens a run does so through this, but for `resume=`."""
     directory = job.path(run)
     if not training_files.started(directory):

@@ -69,7 +69,9 @@ def run(config: TrainConfig, job: Job) -> float:
     return score(trainer)
 
 
-def build_trainer(config: TrainConfig, job: Job, state: dict[str, Any] | None = None) -> Trainer:
+def build_trainer(
+    config: TrainConfig, job: Job, state: dict[str, Any] | None = None
+) -> Trainer[Agent]:
     """Files whose content is in `state` have done their work, and need not exist any more."""
     planner = dict(config.planner)
     checks.one_of("planner.dynamics", dynamics := planner.pop("dynamics"), ("learned", "true"))

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from proxygp.control.knowledge import Knowledge
 from proxygp.control.loop.agreement import compare_with_environment
 from proxygp.control.loop.environments import Env, make_env, own_global_generators, start
 from proxygp.control.loop.episodes import Step, evaluate, steps
+from proxygp.control.loop.player import Player
 from proxygp.control.loop.schedule import Schedule
 from proxygp.control.loop.wrappers import State, Wrappers
 from proxygp.control.safety.watch import counts
@@ -24,9 +25,7 @@ from proxygp.control.task.actions import Actions
 from proxygp.control.task.task import Task
 from proxygp.errors import InputError
 
-if TYPE_CHECKING:
-    from proxygp.control.agent import Agent
-
+AgentT = TypeVar("AgentT", bound=Player)
 _same = partial(torch.allclose, rtol=0, atol=0, equal_nan=True)
 
 
@@ -62,7 +61,7 @@ class _Attempt:
         earlier = self.cut.agent.experience.all().states[self.before.agent.experience.size :]
         return not len(earlier) or earlier[0].equal(state)
 
-    def repeats(self, agent: "Agent") -> bool:
+    def repeats(self, agent: Player) -> bool:
         """Whether the earlier attempt had the latest step too. Its last one clears `cut`."""
         assert self.cut is not None
         old, first = self.cut.agent, len(self.before.agent.events)
@@ -76,7 +75,7 @@ class _Attempt:
         return self.cut is None or not self.steps[-1].last
 
 
-class Trainer:
+class Trainer(Generic[AgentT]):
     """Every random stream is a function of the seed and the episode's number.
 
     Runs that differ in other settings therefore share their random episodes and start states,
@@ -86,7 +85,7 @@ class Trainer:
     it, so the run equals an unbroken one. Hardware does not, and then both episodes are kept.
     """
 
-    def __init__(self, agent: "Agent", env: Env, task: TaskSettings, schedule: Schedule) -> None:
+    def __init__(self, agent: AgentT, env: Env, task: TaskSettings, schedule: Schedule) -> None:
         schedule.check()
         self.agent, self.env, self.task, self.schedule = agent, env, task, schedule
         self.records: list[Record] = []
@@ -95,13 +94,14 @@ class Trainer:
         self.evaluations: list[dict[str, Any]] = []
         self.updates = 0  # on logged transitions
         self.wrappers = Wrappers(env)
-        self.settled: Self | None = None  # the latest progress, fit to be saved however `run` ends
+        # The latest progress, which is fit to be saved however `run` ends.
+        self.settled: Trainer[AgentT] | None = None
         self._wrapped: State | None = None  # a snapshot's copy of the wrappers' state
         self._before_cut: dict[str, Any] | None = None
         self._stopped = False  # within the last episode, and not by `max_timesteps`
         self._evaluation: tuple[Env, Wrappers] | None = None
         if schedule.episodes is None and schedule.max_timesteps:
-            agent.expect(agent.experience.size + schedule.max_timesteps // agent.task.repeat)
+            agent.expect(agent.experience.size + schedule.max_timesteps // agent.recipe.task.repeat)
 
     @property
     def timesteps(self) -> int:
@@ -114,7 +114,7 @@ class Trainer:
 
     @property
     def prior(self) -> dict[str, Any] | None:
-        return self.agent.dynamics.prior_report
+        return self.agent.knowledge.dynamics.prior_report
 
     def limit_reached(self) -> str | None:
         """The setting that ends the run, if one does."""
@@ -230,7 +230,7 @@ class Trainer:
         for at, then in due.items():
             self._evaluate(at, *then)
         compare_with_environment(
-            agent.recipe, agent.dynamics, agent.experience.all(), agent.episode
+            agent.recipe, agent.knowledge.dynamics, agent.experience.all(), agent.episode
         )
 
     def _keep_cut(self, attempt: "_Attempt") -> None:
@@ -272,7 +272,7 @@ class Trainer:
 
     def _record(self, timesteps: int, played: list[Step], measured: dict[str, float]) -> Record:
         """It takes its own columns out of `measured`."""
-        policy = "fallback" if self.agent.task.fallback else "random"
+        policy = "fallback" if self.agent.recipe.task.fallback else "random"
         policy = "planner" if "plan_seconds" in measured else policy
         reward = sum((step.reward for step in played), 0.0)
         record = Record(self.agent.episode, timesteps + len(played), policy, reward)
@@ -302,7 +302,7 @@ def refuse_other_spaces(task: Task, learned: dict[str, Any]) -> None:
 
 
 def train(
-    agent: "Agent",
+    agent: Player,
     env: Env,
     timesteps: int,
     callback: Callable[[dict[str, Any]], bool | None] | None,
@@ -312,7 +312,7 @@ def train(
     checks.whole_number("timesteps", timesteps)
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of an episode's record, not {callback!r}.")
-    refuse_other_spaces(Task.of(env), agent.task.state())
+    refuse_other_spaces(Task.of(env), agent.recipe.task.state())
     trainer = Trainer(agent, env, TaskSettings(""), Schedule(max_timesteps=timesteps))
     with own_global_generators():
         for record in filter(None, trainer.run(progress)):
