@@ -76,9 +76,10 @@ def exported(agent: proxygp.Agent, targets: Any = None) -> Controller:
 def servo(seed: int) -> dict[str, float]:
     agent = proxygp.Agent(rigs.Servo(), rigs.servo_reward, seed)
     agent.train(rigs.Servo(), 600, progress=False)
-    controllers = {"loop": rigs.ServoLoop, "planner": planner(agent), "loaded": planner(agent)}
+    controllers: dict[str, Controller] = {"loop": rigs.ServoLoop, "onnx": exported(agent)}
+    controllers |= dict.fromkeys(("planner", "loaded"), planner(agent))
     result = {}
-    for name, controller in (controllers | {"onnx": exported(agent)}).items():
+    for name, controller in controllers.items():
         steps = played(rigs.Servo, controller, EPISODES, 0.15 * (name == "loaded"))
         result[f"{name}_mean"], result[f"{name}_move"] = steps.error.mean(), steps.move.mean()
         result[f"{name}_settled"] = steps.error[steps.settled].mean()

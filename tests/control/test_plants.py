@@ -356,14 +356,14 @@ def test_a_real_jump_is_soon_believed_and_an_error_code_never_is(plant):
 
 def test_past_a_limit_the_fallback_acts_undithered_and_a_new_load_is_soon_met():
     def loop(reading):
-        return np.clip(1.5 * (0.3 - reading), -1, 1)
+        return np.clip(0.3 - reading, -1, 1)
 
     keys = {"limits": {0: (None, 1)}, "fallback": loop, "history": False, **QUICK}
     agent = Agent(Oven(), lambda state, action, after: after[..., 0], random_steps=40, **keys)
     assert {float(agent.act(np.array([2.0]))[0]) for _ in range(20)} == {-1}
     agent.train(Oven(0, 0.005), 60, progress=False)
     before = agent.counts
-    heats, actions = held(frozen(agent), Oven(0, 0, load=0.3), None, 60)
+    heats, actions = held(frozen(agent), Oven(0, 0, load=0.6), None, 60)
     past = np.flatnonzero(heats[:-1] > 1)
     np.testing.assert_allclose(actions[past + 1], loop(heats[past]), atol=1e-6)
     assert 0 < agent.counts["violations"] - before["violations"] < 10

@@ -23,6 +23,8 @@ class Actor:
     """It holds all that belongs to the episode, so that several can run side by side."""
 
     history: History
+    _held: list[Any]
+    _asks_standing: bool  # whether the fallback is yet to say where the action stood
 
     def __init__(
         self,
@@ -139,7 +141,7 @@ class Actor:
         rest = task.actions.rest if standing is None else standing
         self.history = History(task.observations.size, rest, task.disturbances)
         self._asks_standing = standing is None and task.fallback is not None
-        self._held: list[Any] = []
+        self._held = []
 
     def _hand_over(self, reason: str) -> Tensor:
         self._handed_over = reason

@@ -56,7 +56,8 @@ class Plant(model.Plant):
         if keywords.get("planner") is None:  # a plan must outlast the delay
             delay = int(self.latent.ensemble.taps.max()) // len(self.channels.drivers)
             keywords.setdefault("horizon", max(_LEAST_HORIZON, _DELAYS_AHEAD * delay))
-        return Agent(task, plant=self, **{"seed": self.seed, "shaped_reward": True} | keywords)
+        keywords = {"seed": self.seed, "shaped_reward": True} | keywords
+        return Agent(task, plant=self, **keywords)
 
     def _actions(self, bounds: Mapping[Any, Any]) -> Bounded:
         names, ends = self.channels.inputs.names, []

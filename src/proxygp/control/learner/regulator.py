@@ -79,7 +79,7 @@ class Regulator(nn.Module):
         step *= distance / (step @ slopes).sqrt().clamp_min(1e-20)
         parts = step.tensor_split([self.inner.numel()])
         for weights, own in zip((self.inner, self.outer), parts, strict=True):
-            weights -= own.view_as(weights)
+            weights.sub_(own.view_as(weights))
 
     def _layers(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """The features, and those followed by the hidden units."""
@@ -135,7 +135,9 @@ def regulator(
             new = parameters_to_vector(torch.autograd.grad(loss, [law.inner, law.outer]))
         if new.isfinite().all():
             slopes = _MOMENTUM * slopes + new / new.norm().clamp_min(1e-20)
-            some = torch.randint(horizon * rows, (_METRIC_ROWS // actions.size,), generator=generator)
+            some = torch.randint(
+                horizon * rows, (_METRIC_ROWS // actions.size,), generator=generator
+            )
             distance = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** (done / _ROUNDS) ** 2
             law.descend(slopes, steps.states.flatten(0, 1)[some], distance)
         too_much = float(moves[horizon // 2 :].mean()) / max(movement, 1e-4) - 1

@@ -90,7 +90,8 @@ class Watch:
             self._check(before)
         elif not same(before, self._raw) and before.isfinite().all():  # it follows no other step
             self._believe_first(before)
-        before = self.state if same(before, self._raw) else before
+        if self._raw is not None and same(before, self._raw):
+            before = self.state
         self._check(step.next_states[0])
         return step._replace(states=before[None], next_states=self.state[None])
 

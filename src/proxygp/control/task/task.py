@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import astuple
 from functools import partial
 from typing import Any
 
@@ -156,7 +157,7 @@ class Task:
             "angles": self.angles,
             "repeat": self.repeat,
             "names": self.observations.names and list(self.names),
-            "tracking": list(self.reward) if isinstance(self.reward, Tracking) else None,
+            "tracking": astuple(self.reward) if isinstance(self.reward, Tracking) else None,
             "functions": functions | ({"termination": LEARNED} if self.learns_termination else {}),
         }
 

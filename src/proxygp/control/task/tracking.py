@@ -1,11 +1,12 @@
 """The reward of a controller whose outputs follow a target."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from torch import Tensor
 
 
-class Tracking(NamedTuple):
+@dataclass(frozen=True)
+class Tracking:
     """−Σ |output − target| / scale. It is plain data, so an agent's file can hold it."""
 
     entries: list[int]
