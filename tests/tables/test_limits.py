@@ -54,6 +54,6 @@ def test_a_zip_bomb_is_refused_unopened(table_of, monkeypatch):
 def test_encoding_past_a_limit_is_refused(values_of, monkeypatch):
     with pytest.raises(InputError, match="limit of 100 categories"):
         values_of("site\n" + "".join(f"S{row % 101}\n" for row in range(400)))
-    monkeypatch.setattr(limits, "ENCODED_VALUES", 5)
+    monkeypatch.setattr("proxygp.tables.encoding.ENCODED_VALUES", 5)
     with pytest.raises(InputError, match="more than 5 values"):
         values_of("site\nA\nB\nC\n")

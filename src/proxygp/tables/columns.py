@@ -12,7 +12,6 @@ from typing import ClassVar
 import numpy as np
 
 from proxygp.errors import InputError
-from proxygp.tables import limits
 from proxygp.tables.cells import (
     MISSING,
     MISSING_VALUE,
@@ -25,6 +24,7 @@ from proxygp.tables.cells import (
     loosely,
 )
 from proxygp.tables.dates import Dates, fits_format, is_date, read_dates
+from proxygp.tables.limits import CATEGORIES
 from proxygp.tables.messages import counted, listed, quoted
 from proxygp.tables.numerals import read_numbers
 from proxygp.tables.table import Labels, Table, Typed
@@ -246,7 +246,7 @@ def _category_column(
     gaps = gaps_among(cells, declared)
     counts = Counter(map(level_of, (cell for cell in cells if cell not in gaps)))
     rows = counts.total()
-    if isinstance(cells, Labels) and len(cells.levels) <= limits.CATEGORIES:
+    if isinstance(cells, Labels) and len(cells.levels) <= CATEGORIES:
         counts.update(map(level_of, filter(None, cells.levels)))  # some may come only later
     # Case tells short codes apart, such as the genotypes AA and Aa. In words it is a slip.
     exact = declared or all(len(level) <= 2 for level in counts)
@@ -255,10 +255,10 @@ def _category_column(
     identifies_rows = len(levels) == rows >= _ALL_DISTINCT_ROWS or (
         len(levels) > max(_MOSTLY_DISTINCT_LEVELS, rows / 2)
     )
-    if len(levels) > limits.CATEGORIES or (identifies_rows and not declared):
+    if len(levels) > CATEGORIES or (identifies_rows and not declared):
         reason, other_fix = "so it looks like an identifier", ", or list it in read.categories"
-        if len(levels) > limits.CATEGORIES:
-            reason, other_fix = f"more than the limit of {limits.CATEGORIES} categories", ""
+        if len(levels) > CATEGORIES:
+            reason, other_fix = f"more than the limit of {CATEGORIES} categories", ""
         fix = f"Leave it out with drop=[{name}]{other_fix}. If it holds dates, set read.date_format"
         raise InputError(
             f"{table.source}: column {quoted(name)} has {len(levels):,} different values in "

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from proxygp.errors import InputError
-from proxygp.tables import limits
 from proxygp.tables.cells import DATE, MISSING_VALUE, is_value
 from proxygp.tables.layout import WHITESPACE, Grid, Row
+from proxygp.tables.limits import LINE_CHARACTERS, check_size
 from proxygp.tables.messages import located
 from proxygp.tables.options import ReadOptions
 
@@ -22,11 +22,11 @@ _SAMPLE_CHARACTERS = 100_000
 
 
 def split_text(text: str, options: ReadOptions) -> Grid:
-    limits.check_size(rows=text.count("\n"))
+    check_size(rows=text.count("\n"))
     lines = text.removesuffix("\n").split("\n")
-    if max(map(len, lines)) > limits.LINE_CHARACTERS:
+    if max(map(len, lines)) > LINE_CHARACTERS:
         raise InputError(
-            f"A line has more than {limits.LINE_CHARACTERS:,} characters, the limit. "
+            f"A line has more than {LINE_CHARACTERS:,} characters, the limit. "
             "Save the table with one row on each line."
         )
     separator, skipped = options.separator, 0
@@ -40,7 +40,7 @@ def split_text(text: str, options: ReadOptions) -> Grid:
     for start, end, row in _records(lines, separator, skipped):
         cells += len(row)
         # Once titles no longer sway the average, the rows so far foretell the total.
-        limits.check_size(columns=len(row), cells=cells * len(lines) // max(end, 1000))
+        check_size(columns=len(row), cells=cells * len(lines) // max(end, 1000))
         if end > start:
             spanning.append(start)
         grid.rows.append(row)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from proxygp.errors import InputError
-from proxygp.tables import limits
 from proxygp.tables.columns import (
     KINDS,
     CategoryColumn,
@@ -18,6 +17,7 @@ from proxygp.tables.columns import (
     infer_column,
     infer_target,
 )
+from proxygp.tables.limits import ENCODED_VALUES
 from proxygp.tables.messages import counted, listed, quoted
 from proxygp.tables.table import Table, Typed, without_markers
 
@@ -96,10 +96,10 @@ class Encoding:
 
     def encode(self, table: Table) -> Encoded:
         """Every row of the table, in order."""
-        if len(table) * len(self.names) > limits.ENCODED_VALUES:
+        if len(table) * len(self.names) > ENCODED_VALUES:
             raise InputError(
                 f"{table.source}: {len(table):,} rows of {len(self.names):,} encoded columns are "
-                f"more than {limits.ENCODED_VALUES:,} values, the limit. Use fewer rows, or "
+                f"more than {ENCODED_VALUES:,} values, the limit. Use fewer rows, or "
                 "drop=[...] a column of many categories."
             )
         sources, notes = self._match(table)

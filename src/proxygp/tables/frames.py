@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from proxygp.errors import InputError
-from proxygp.tables import limits
+from proxygp.tables.limits import check_size
 from proxygp.tables.messages import listed, quoted
 from proxygp.tables.options import ReadOptions
 from proxygp.tables.table import Labels, Table, Typed
@@ -36,7 +36,7 @@ def read_parquet(data: bytes, source: str, options: ReadOptions) -> Table:
     try:
         file = parquet.ParquetFile(io.BytesIO(data))
         rows, columns = file.metadata.num_rows, file.metadata.num_columns
-        limits.check_size(rows, columns, rows * columns)
+        check_size(rows, columns, rows * columns)
         frame = file.read().to_pandas()
     except (ArrowException, OSError) as error:
         raise InputError(

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from proxygp.errors import InputError
 from proxygp.storage import user_path
-from proxygp.tables import limits
 from proxygp.tables.cells import is_value, original_text, tidy
 from proxygp.tables.decoding import decode, unicode_form
 from proxygp.tables.delimited import split_text
 from proxygp.tables.frames import read_parquet
 from proxygp.tables.layout import WHITESPACE, Grid, Layout, Row
+from proxygp.tables.limits import FILE_BYTES
 from proxygp.tables.messages import counted, listed, located, quoted
 from proxygp.tables.options import ReadOptions
 from proxygp.tables.table import Table
@@ -63,15 +63,15 @@ def _read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             size = path.stat().st_size  # which is 0 for a pipe
-            data = file.read(limits.FILE_BYTES + 1) if size <= limits.FILE_BYTES else b""
+            data = file.read(FILE_BYTES + 1) if size <= FILE_BYTES else b""
     except FileNotFoundError:
         raise InputError(f"There is no such file (looked for {path.absolute()}).") from None
     except OSError as error:
         if path.is_dir():
             raise InputError("This is a directory. Give the path of a file.") from None
         raise InputError(f"The file cannot be read: {error.strerror}.") from None
-    if max(size, len(data)) > limits.FILE_BYTES:
-        limit = f"{limits.FILE_BYTES // 2**20} MiB"
+    if max(size, len(data)) > FILE_BYTES:
+        limit = f"{FILE_BYTES // 2**20} MiB"
         raise InputError(f"The file is larger than {limit}, the limit. Use a sample of the rows.")
     return data
 

@@ -12,9 +12,9 @@ from xml.etree import ElementTree
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from proxygp.errors import InputError
-from proxygp.tables import limits
 from proxygp.tables.cells import folded, is_value
 from proxygp.tables.layout import Grid, Row
+from proxygp.tables.limits import check_packing, check_size
 from proxygp.tables.messages import listed, quoted
 from proxygp.tables.table import StoredNumber
 
@@ -48,7 +48,7 @@ class _Workbook:
     def __init__(self, data: bytes) -> None:
         self.archive = zipfile.ZipFile(io.BytesIO(data))
         # zipfile never unpacks more than a member declares, so these sizes can be trusted.
-        limits.check_packing(len(data), sum(part.file_size for part in self.archive.infolist()))
+        check_packing(len(data), sum(part.file_size for part in self.archive.infolist()))
         self.book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         self.sheets = [s for s in self.book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
 
@@ -104,7 +104,7 @@ class _Workbook:
         columns = max(
             (sum((c - 64) * 26**i for i, c in enumerate(s[::-1])) for s in letters), default=0
         )
-        limits.check_size(rows, columns, rows * columns)
+        check_size(rows, columns, rows * columns)
         return self.book.get_sheet_by_name(name, load_merged_cells=True)
 
     def _xml(self, name: str) -> bytes:
