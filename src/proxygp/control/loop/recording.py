@@ -1,6 +1,8 @@
 """Episodes of evaluation with all their steps, in an environment or in a learned world."""
 
 from collections.abc import Sequence
+from copy import deepcopy
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -18,7 +20,7 @@ from proxygp.control.worlds.environment import WorldEnv
 
 class Played(NamedTuple):
     steps: Transitions
-    infos: Sequence[dict[str, Any]] = ()  # what the environment said before each decision
+    targets: Sequence[Any] = ()  # of each decision
 
 
 def play(knowledge: Knowledge, env: Env, number: int, seed: int) -> Played:
@@ -35,6 +37,10 @@ def decisions_in(env: Env, task: Task) -> int:
     return -(-env.spec.max_episode_steps // task.repeat)
 
 
+def _given(info: dict[str, Any]) -> dict[str, Any]:
+    return {name: deepcopy(info.get(name)) for name in ("target", "disturbance")}
+
+
 class _Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, task: Task) -> None:
         super().__init__(env)
@@ -43,15 +49,20 @@ class _Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**arguments)
         self._rows: list[tuple[Tensor, ...]] = []
-        self._states, self._infos = [self._task.observations.state(observation)], [dict(info)]
+        self._states, self._infos = [self._task.observations.state(observation)], [_given(info)]
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        row = self._task.actions.row(action)
+        task, measured = self._task, self._infos[-1].get("disturbance")
+        row = task.actions.row(action)
+        if task.disturbances:  # one that is missing holds its last value
+            last = self._rows[-1][0][len(row) :] if self._rows else torch.zeros(())
+            now = last if measured is None else task.disturbance(measured)
+            row = torch.cat([row, now.where(now.isfinite(), last)])
         observation, reward, terminated, _, info = result = self.env.step(action)
         self._rows.append((row, torch.tensor([read_reward(reward), bool(terminated)]).double()))
         self._states.append(self._task.observations.state(observation, missing=True))
-        self._infos.append(dict(info))
+        self._infos.append(_given(info))
         return result
 
     def played(self, number: int) -> Played:
@@ -62,29 +73,37 @@ class _Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         rows = torch.arange(0, len(actions), repeat)
         after = states[(rows + repeat).clamp_max(len(actions))]
         steps = Transitions(0 * ended + number, states[rows], actions[rows], rewards, after, ended)
-        return Played(steps, self._infos[::repeat])
+        given = (info.get("target") for info in self._infos)
+        targets = accumulate(given, lambda last, new: last if new is None else new)
+        return Played(steps, list(targets)[::repeat])
 
 
 class Imagined(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """A real episode's start and targets. It counts simulator steps, as an agent does."""
+    """With a real episode's start, targets and disturbances. It counts simulator steps."""
 
     env: WorldEnv
 
     def __init__(self, env: WorldEnv, real: Played) -> None:
         super().__init__(env)
-        self._start, self._infos = real.steps.states[0], real.infos or [{}]
+        self._start, self._targets = real.steps.states[0], real.targets or [None]
+        self._measured = real.steps.actions[:, env.task.actions.columns :].numpy()
 
     def reset(self, *, seed: int | None = None, **_: Any) -> tuple[Any, dict[str, Any]]:
         options = {"observation": self.env.task.observations.shaped(self._start)}
-        self._steps, (self._shown, _) = 0, self.env.reset(seed=seed, options=options)
-        return self._shown, self._infos[0]
+        self._steps = 0
+        info, self._shown = self._told(), self.env.reset(seed=seed, options=options)[0]
+        return self._shown, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        repeat, outcome = self.env.task.repeat, [0.0, False, False]
-        self.env.target, self._steps = self._info().get("target"), self._steps + 1
-        if self._steps % repeat == 0:
-            self._shown, *outcome, _ = self.env.step(action)
-        return self._shown, outcome[0], bool(outcome[1]), bool(outcome[2]), self._info()
+        self._steps, reward, terminated, truncated = self._steps + 1, 0.0, False, False
+        if self._steps % self.env.task.repeat == 0:
+            self._shown, reward, terminated, truncated, _ = self.env.step(action)
+        return self._shown, reward, terminated, truncated, self._told()
 
-    def _info(self) -> dict[str, Any]:
-        return self._infos[min(self._steps // self.env.task.repeat, len(self._infos) - 1)]
+    def _told(self) -> dict[str, Any]:
+        """Sets the present decision's, and gives them as the real environment did."""
+        env, row = self.env, self._steps // self.env.task.repeat
+        env.target = self._targets[min(row, len(self._targets) - 1)]
+        if env.task.disturbances:
+            env.disturbance = self._measured[min(row, len(self._measured) - 1)]
+        return {"target": env.target, "disturbance": env.disturbance}

@@ -1,5 +1,6 @@
 """A learned world as a Gymnasium environment."""
 
+import copy
 import math
 from typing import Any
 
@@ -21,7 +22,10 @@ _USUAL_LIMIT = 1000  # simulator steps, where no episode has shown a time limit
 
 
 class WorldEnv(gymnasium.Env[Any, Any]):
-    """A step is one decision. `reset` takes the options `observation` and `target`."""
+    """A step is one decision. `reset` takes the option `observation`.
+
+    `target` and `disturbance` hold until they are set again, or given as options of `reset`.
+    """
 
     def __init__(
         self,
@@ -29,10 +33,11 @@ class WorldEnv(gymnasium.Env[Any, Any]):
         seen: Transitions,
         like: gymnasium.Env[Any, Any] | None = None,
         max_steps: int | None = None,
-        target: Any = None,
     ) -> None:
         task, episodes = world.task, episodes_in(seen)
-        self.world, self.task, self.target = world, task, target
+        self.world, self.task = world, task
+        self.target: Any = None
+        self.disturbance: Any = latest_disturbance(task, seen)
         self.observation_space = _observation_space(task.observations.layout)
         self.action_space = _action_space(task.actions)
         if like is not None:
@@ -59,6 +64,7 @@ class WorldEnv(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         options = options or {}
         self.target, self._steps = options.get("target", self.target), 0
+        self.disturbance = options.get("disturbance", self.disturbance)
         if "observation" in options:
             start = self.task.observations.state(options["observation"])
         elif self._starts:
@@ -66,7 +72,8 @@ class WorldEnv(gymnasium.Env[Any, Any]):
         else:
             raise InputError('No episode was seen. Give reset(options={"observation": ...}).')
         noise = torch.Generator().manual_seed(int(self.np_random.integers(2**32)))
-        state = states_along(self.world, start[None], start[:0], torch.tensor([0]))
+        rest = with_disturbance(self.task, self.task.actions.rest[None], self.disturbance)
+        state = states_along(self.world, start[None], rest, torch.tensor([0]))
         self._simulation, self._last = Simulation(self.world, state, 1, noise), start
         return self._observation(), self._info()
 
@@ -75,6 +82,7 @@ class WorldEnv(gymnasium.Env[Any, Any]):
         if self._simulation is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         rows = action_rows(self.task.actions, action, 1, clip=True)
+        rows = with_disturbance(self.task, rows, self.disturbance)
         reward, ending = map(float, self._simulation.step(rows, self.task.target(self.target)))
         after, self._steps = self._simulation.observations[0, 0], self._steps + 1
         if not math.isfinite(after.sum() + reward):  # the world has run away
@@ -91,7 +99,8 @@ class WorldEnv(gymnasium.Env[Any, Any]):
         return spaces.unflatten(space, spaces.flatten(space, self.task.observations.shaped(inside)))
 
     def _info(self) -> dict[str, Any]:
-        return {} if self.target is None else {"target": self.target}
+        given = {"target": self.target, "disturbance": self.disturbance}
+        return {name: copy.copy(value) for name, value in given.items() if value is not None}
 
 
 def action_rows(space: Actions, given: Any, count: int | None, clip: bool = False) -> Tensor:
@@ -110,6 +119,22 @@ def action_rows(space: Actions, given: Any, count: int | None, clip: bool = Fals
     if len(wrong := rows[space.outside(rows).any(1)]):
         raise InputError(f"The action {wrong[0].tolist()} is outside the action space, {space}.")
     return rows
+
+
+def with_disturbance(task: Task, actions: Tensor, given: Any) -> Tensor:
+    """`given` is one for all rows, or one for each."""
+    if given is None and not task.disturbances:
+        return actions
+    shared = isinstance(given, dict) or np.size(given) == task.disturbances
+    each = [given] if shared or np.ndim(given) == 0 else np.array(given)
+    measured = torch.stack([task.disturbance(own) for own in each])
+    if len(measured) not in (1, len(actions)) or not measured.isfinite().all():
+        raise InputError(f"Give one finite disturbance, or one for each of {len(actions)} steps.")
+    return torch.cat([actions, measured.expand(len(actions), -1)], 1)
+
+
+def latest_disturbance(task: Task, seen: Transitions) -> Any:
+    return seen.actions[-1, task.actions.columns :].numpy().copy() if task.disturbances else None
 
 
 def _limit(episodes: list[Transitions], task: Task) -> int:

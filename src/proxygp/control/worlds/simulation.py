@@ -9,13 +9,16 @@ from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.history import History
-from proxygp.control.worlds.base import Steps, World
+from proxygp.control.worlds.base import World
 from proxygp.control.worlds.steered import Steered
 from proxygp.runtime import serial_torch, standard_defaults
 
 
 class Simulation:
-    """Each draw keeps one of the world's paths throughout, and meets fresh noise at each step."""
+    """Each draw keeps one of the world's paths throughout, and meets fresh noise at each step.
+
+    As in a transition, each row of `actions` ends with any measured disturbances.
+    """
 
     def __init__(self, world: World, starts: Tensor, draws: int, noise: torch.Generator) -> None:
         """From `[starts, state]`."""
@@ -34,43 +37,48 @@ class Simulation:
 
     def move(self, actions: Tensor) -> Tensor:
         """The observations that follow `[starts, columns]`, or `[draws, starts, columns]`."""
-        steps = self._world.move(*self._rows(self._states, actions), False, self._noise)
+        steps = self._world.move(*self._rows(actions), False, self._noise)
         self._states = self._kept(steps.next_states)
         return self.observations
 
     def step(self, actions: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor]:
         """As `move`, and gives the rewards and the chances of ending, `[draws, starts]`."""
-        world, states = self._world, self._states
+        world, (states, actions) = self._world, self._rows(actions)
         if target is not None:
             world = Steered(world, None, None)
-            states = torch.cat([states, target.to(states).expand(*states.shape[:2], -1)], -1)
-        steps: Steps = world.step(*self._rows(states, actions), noise=self._noise)
+            states = torch.cat([states, target.to(states).expand(len(states), -1)], 1)
+        steps = world.step(states, actions, noise=self._noise)
         assert steps.rewards is not None
         self._states = self._kept(steps.next_states)[..., : self._world.size]
         ending = torch.zeros_like(steps.rewards) if steps.ending is None else steps.ending
         return self._kept(steps.rewards).cpu(), self._kept(ending).cpu()
 
-    def _rows(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        actions = actions.to(states).expand(*states.shape[:2], -1)
-        return states[self._sources].flatten(0, 1), actions[self._sources].flatten(0, 1)
+    def _rows(self, actions: Tensor) -> tuple[Tensor, Tensor]:
+        actions = actions.to(self._states).expand(*self._states.shape[:2], -1)
+        states, actions = (own[self._sources].flatten(0, 1) for own in (self._states, actions))
+        return disturbed(self._world, states, actions)
 
     def _kept(self, rows: Tensor) -> Tensor:
         return rows.unflatten(0, (len(self._sources), -1))[self._places]
+
+
+def disturbed(world: World, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    """Moves any disturbances from the end of the actions to that of the states."""
+    own, measured = actions.tensor_split([world.task.actions.columns], 1)
+    return torch.cat([states[:, : states.shape[1] - measured.shape[1]], measured], 1), own
 
 
 def states_along(world: World, observations: Tensor, actions: Tensor, rows: Tensor) -> Tensor:
     """The world's state at some `rows` of an episode. `actions[t]` follows `observations[t]`."""
     if not has_memory(world):
         return observations[rows]
-    history, wanted, states = (
-        History(observations.shape[1], world.task.actions.rest),
-        {*rows.tolist()},
-        {},
-    )
+    task, wanted, states = world.task, set(rows.tolist()), {}
+    history = History(task.observations.size, task.actions.rest, task.disturbances)
     for row in range(max(wanted) + 1):
         if row:
-            history.did(actions[row - 1])
+            history.did(actions[row - 1, : task.actions.columns])
         history.see(observations[row])
+        history.disturbance = actions[row, task.actions.columns :]
         if row in wanted:
             states[row] = world.at(history, None)[1]
     return torch.stack([states[row] for row in rows.tolist()])
