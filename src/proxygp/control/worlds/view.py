@@ -35,6 +35,7 @@ from proxygp.runtime import stream
 Array = NDArray[np.float64]
 
 _ROWS_AT_ONCE = 4096
+_ROUNDING = 2.0**-25
 
 
 class WorldView:
@@ -66,7 +67,8 @@ class WorldView:
             torch.cat(parts)[:, : rows.shape[1]].reshape(given.shape).double().cpu().numpy()
             for parts in zip(*map(world.predicted, *chunks), strict=True)
         )
-        return mean, std
+        # No learned forecast is surer than float32's rounding, which is all a cosine has near 1.
+        return mean, np.hypot(std, _ROUNDING * mean * (std > 0))
 
     @imagining()
     def rollout(
