@@ -11,20 +11,12 @@ from proxygp.storage import user_path
 
 _MAPPINGS = ("space", "limits", "bounds")  # or the files that hold them
 _PATHS = (
-    *_MAPPINGS,
-    "data",
-    "measured",
-    "model",
-    "plant",
-    "run",
-    "runs",
-    "resume",
-    "prior.file",
-    "hydra.run.dir",
-    "hydra.sweep.dir",
+    *(*_MAPPINGS, "data", "test", "measured", "model", "plant", "prior.file"),
+    *("run", "runs", "resume", "hydra.run.dir", "hydra.sweep.dir"),
 )
 _LISTS = ("read.categories", "read.missing")
-_COLUMNS = (*_LISTS, "target", "features", "drop", "groups", "track")
+_CHANNELS = ("inputs", "outputs", "disturbances", "time", "track")
+_COLUMNS = (*_LISTS, *_CHANNELS, "target", "features", "drop", "groups")
 _FREE_TEXT = (*_PATHS, *_COLUMNS, "kernel.expression", "read.date_format", "read.sheet")
 # An entry of a list: quoted, or running to a comma or bracket that is not part of a unit.
 _ENTRY = re.compile(
