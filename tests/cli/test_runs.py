@@ -1,6 +1,7 @@
 """Runs that are stopped, that learn from logs, or that others made."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -238,3 +239,12 @@ def test_an_interrupted_command_runs_again_and_a_finished_one_is_kept(proxygp, c
     assert (played / "1/evaluation.csv").read_text() == expected
     assert (played / "0/run.json").read_text() == before
     assert json.loads(before)["score"] == pd.read_csv(played / "0/evaluation.csv").reward[0]
+
+
+def test_an_earlier_releases_run_is_requeued_with_its_own_defaults(proxygp, monkeypatch):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format_3/run", "run")
+    given = json.loads(Path("run/run.json").read_text())["origin"]["overrides"]
+    given = [override for override in given if not override.startswith("episodes=")]
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert "explore is" in proxygp.refusal(proxygp, "train", *given, "explore=7")
+    assert len(proxygp.episodes(proxygp("train", *given, "episodes=3"))["episode"]) == 3

@@ -18,24 +18,24 @@ _CHOICES = ("value", "world.name", "history")
 def continued(origin: dict[str, Any], config: TrainConfig, job: Job) -> dict[str, Any]:
     """An earlier run's origin, with this job's limits and device. Any other change is refused.
 
-    With `resume=`, only the settings named on the command line count as asked for.
+    With `resume=`, only the settings named on the command line count as asked for. So it is for
+    a run of an earlier release, whose defaults were others.
     """
     before, now = flattened(origin["config"]), flattened(asdict(config))
     keys: Iterable[str] = before.keys() | now.keys()
+    overrides = job.overrides
     if config.resume is not None:
         trust.require(origin, config.trust)
-        named = {override_key(override) for override in job.overrides}
+    else:  # the run has made these choices already
+        now |= {key: before[key] for key in _CHOICES if now[key] == AUTO}
+        overrides = [*overrides, *origin["overrides"]]
+    if config.resume is not None or origin.get("migrated"):
+        named = {override_key(override) for override in overrides}
         groups = named & job.choices.keys()
         before |= {group: origin["choices"].get(group) for group in groups}
         now |= {group: job.choices[group] for group in groups}
         values = named - groups
         keys = groups | {k for k in keys if any(f"{k}.".startswith(f"{n}.") for n in values)}
-    else:  # the run has made these choices already
-        now |= {key: before[key] for key in _CHOICES if now[key] == AUTO}
-        # An earlier release lacked some keys, and had values for some that now adapt.
-        named = {override_key(override) for override in (*job.overrides, *origin["overrides"])}
-        adapts = {key for key in now if key.startswith("planner.") and now[key] is None}
-        keys = (before.keys() - adapts) | (named & {*keys})
     for key in sorted(keys):
         if key not in ("resume", "trust", "device", *_LIMITS) and before.get(key) != now.get(key):
             raise InputError(

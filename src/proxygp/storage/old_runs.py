@@ -32,6 +32,7 @@ def checkpoint_from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
 def record_from_3(record: dict[str, Any]) -> dict[str, Any]:
     if "planner" in (config := record["origin"]["config"]):
         config |= {"updates": None, "trust": False}
+        record["origin"]["migrated"] = True
         record["origin"]["choices"]["world"] = config["world"]
         for part in (old_agents, old_safety):
             part.config_from_3(config)

@@ -80,9 +80,12 @@ def build_trainer(
             "planner.dynamics=true needs batched dynamics, which this environment lacks. "
             "Set env.dynamics=module.function, or use planner.dynamics=learned."
         )
-    if config.first_updates and config.data is None and config.plant is None:
+    logs = config.data is not None or config.plant is not None
+    if config.first_updates and (config.value is False or not logs):
         key = "updates" if config.updates else "max_timesteps=0"
-        raise InputError(f"{key} learns from logged transitions. Give them as data=FILE.")
+        raise InputError(
+            f"{key} learns a policy from logs: it needs data=FILE, and no value=false."
+        )
     model = model_settings(config, job)
     if state is not None and (state["before_cut"] or state)["agent"]["dynamics"] is not None:
         model.prior_file = None
