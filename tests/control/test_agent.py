@@ -1,5 +1,6 @@
 import copy
 import inspect
+import itertools
 import pickle
 import subprocess
 import sys
@@ -297,3 +298,10 @@ def test_help_names_every_keyword():
     keywords = [*inspect.signature(Agent).parameters, *vars(AgentSettings())]
     assert [key for key in keywords if f" {key}: " not in Agent.__doc__] == []
     assert all(key in Agent.__doc__ for key in ("horizon", "posterior", "updates_per_row"))
+
+
+def test_a_reward_that_fades_to_zero_is_no_reset(tank):
+    agent, levels = Agent(tank(), random_steps=1000), [0, 0.1, 0.2, 0.3, 0.4, 0.5, 1, 3, 9]
+    for before, after in itertools.pairwise(levels):
+        agent.observe([before], [0], max(0, 0.401 - before), [after])
+    assert agent.experience.size == len(levels) - 1

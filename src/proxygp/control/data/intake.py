@@ -1,5 +1,6 @@
 """Turns the steps that a user reports into transitions, and refuses those that cannot be right."""
 
+import math
 from collections import deque
 from typing import Any
 
@@ -15,7 +16,7 @@ ABSURD = 1e6  # times the size of a column's other values, or of 1
 LARGEST = 1e18  # its square still fits float32
 _ROWS_TO_COMPARE, _ROWS_FOR_LEAPS = 10, 4
 _FAR_START = 100  # times the size of a column's other values
-_CLEARLY = 1.5  # times the largest move
+_LEAP, _CLEAR_OF_ZERO = 2, 0.01  # times the largest move, and the largest reward
 _ENDS = 64  # that are remembered, since one agent may observe many environments in turn
 
 
@@ -25,7 +26,7 @@ class Intake:
     def __init__(self, task: Task) -> None:
         self._task, self._sizes, self._rows = task, torch.ones(task.observations.size + 1), 0
         self._moves = torch.zeros(task.observations.size)  # the largest of each entry
-        self._pays_nothing = False  # at some step within an episode
+        self._least_pay, self._resets_itself = math.inf, False  # in size, within an episode
         self._pending: tuple[Transitions, int] | None = None
         self._shown: tuple[Any, Tensor] | None = None
         self._last: Transitions | None = None
@@ -38,7 +39,8 @@ class Intake:
             self._sizes = self._sizes.maximum(values.nan_to_num().abs().amax(0))
             moves = (seen.next_states - seen.states).nan_to_num().abs()
             self._moves, self._rows = self._moves.maximum(moves.amax(0)), self._rows + seen.size
-            self._pays_nothing |= bool(((seen.rewards == 0) & (seen.terminated == 0)).any())
+            paid = seen.rewards.abs().where(seen.terminated == 0, math.inf)
+            self._least_pay = min(self._least_pay, float(paid.min()))
 
     def shown(self, observation: Any, state: Tensor) -> None:
         """Remember what was acted on, should the environment change that array in place."""
@@ -71,27 +73,29 @@ class Intake:
 
         A time limit is not reported to `observe`, so there the leap or the reward must be new.
         """
-        if step.rewards[0] or step.terminated[0]:
-            return False
-        sizes = step.states.abs().maximum(step.next_states.abs())
-        if (sizes > _FAR_START * self._sizes[:-1]).any():
+        sizes = step.states.abs().maximum(step.next_states.abs()) / self._sizes[:-1]
+        if step.rewards[0] or step.terminated[0] or (sizes > _FAR_START).any():
             return False
         ends = [end for end in self._ends if end.next_states.equal(step.states)]
-        moves, unheard_of = (step.next_states - step.states).abs(), not self._pays_nothing
-        leaps = self._rows >= _ROWS_FOR_LEAPS and bool((moves > self._moves).any())
-        if ends:  # a plant that runs on is reset too, and its user may pass 0 throughout
-            cut = unheard_of or (leaps and bool((moves > _CLEARLY * self._moves).any()))
+        moves = (step.next_states - step.states).abs()
+        leaps = self._rows >= _ROWS_FOR_LEAPS and (moves > _LEAP * self._moves).any()
+        if ends:
+            found = leaps or self._least_pay or any(end.terminated[0] for end in ends)
+        elif self._resets_itself:
+            found = self._least_pay and self._last is not None  # never twice in a row
         else:
-            cut = unheard_of and leaps
-        if not (cut or any(end.terminated[0] for end in ends)):
-            return False
-        self._task.warn_once(
-            "A step that paid 0 led from an episode's end to a new start, as when a vector "
-            "environment resets itself in the step after. Such steps are not learned."
-        )
-        self._ends = deque((e for e in self._ends if not e.next_states.equal(step.states)), _ENDS)
-        self._pending = self._shown = self._last = None
-        return True
+            found = leaps and self._least_pay > _CLEAR_OF_ZERO * self._sizes[-1]
+        if found:
+            self._task.warn_once(
+                "A step that paid 0 led from an episode's end to a new start, as when a vector "
+                "environment resets itself in the step after. Such steps are not learned."
+            )
+            self._pending = self._shown = self._last = None
+            self._resets_itself = True
+            self._ends = deque(
+                (e for e in self._ends if not e.next_states.equal(step.states)), _ENDS
+            )
+        return bool(found)
 
     def transition(self, step: Transitions) -> Transitions | None:
         """None while the action is still being held."""
@@ -106,6 +110,8 @@ class Intake:
                     "A step began at the observation that ended an episode. If the environment "
                     'resets itself, give observe the true last one, such as info["final_obs"].'
                 )
+        if self._last is not None and self._last.next_states.equal(step.states):
+            self._ends.clear()  # there is one environment, and its episode is under way
         self._shown, self._last = None, step
         if self._pending is not None and self._pending[0].actions.equal(step.actions):
             first, held = self._pending[0], self._pending[1] + 1

@@ -117,9 +117,12 @@ class Watch:
         return self._disturbance
 
     def report(self, kind: str, detail: str) -> None:
-        self._events.append(Event(self._episode, max(0, self._step), kind, detail))
+        event = Event(self._episode, max(0, self._step), kind, detail)
+        if kind in ("missing", "glitch") and event in self._events[-5:]:
+            return  # a disturbance may be given to both act and observe
+        self._events.append(event)
         level = logging.WARNING if kind in ("violation", "glitch") else logging.INFO
-        _LOG.log(level, "Episode %d, step %d, %s: %s", *self._events[-1])
+        _LOG.log(level, "Episode %d, step %d, %s: %s", *event)
 
     def _check(self, raw: Tensor) -> None:
         absent, most = raw.isnan(), self._settings.max_missing
@@ -166,10 +169,8 @@ class Watch:
                     "has read before. Check the sensor."
                 )
             state = raw.masked_fill(doubted, torch.nan)
-            self._age, self._previous = (
-                (self._age + 1) * state.isnan(),
-                good.where(raw.isnan(), raw),
-            )
+            self._age = (self._age + 1) * state.isnan()
+            self._previous = good.where(raw.isnan(), raw)
             self._plausible = plausible.including(good[None], state[None])
         self._raw, self.state, self.last_readings = raw, state, good.where(state.isnan(), state)
 
