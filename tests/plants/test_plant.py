@@ -8,7 +8,6 @@ from proxygp import Plant
 from proxygp.plants import linear
 from proxygp.plants import plant as plant_module
 from proxygp.plants.delays import tuned_taps
-from proxygp.plants.excitation import excitation_notes
 from proxygp.plants.follower import Follower
 from proxygp.plants.latent import Latent
 from proxygp.plants.linear import Arx
@@ -122,21 +121,6 @@ def test_no_window_crosses_a_gap():
     readings = windows.wanted.where(windows.given.isnan(), windows.given)[..., 0]
     assert ((readings == readings[0]) | readings.isnan()).all()
     assert len(readings[0].unique()) == 3
-
-
-@pytest.mark.parametrize(
-    ("inputs", "said"),
-    [
-        (np.zeros(400), "too little"),
-        (np.arange(400.0) > 200, "too little"),
-        (heater(5)[0], "as well without"),
-    ],
-)
-def test_inputs_that_show_nothing_are_pointed_out(inputs, said):
-    u, _, y = heater(0)
-    poor, good = record_of((inputs.astype(float), y)), record_of((u, y))
-    assert said in excitation_notes(poor, Arx.best(poor, 20), ["u"])[0]
-    assert excitation_notes(good, Arx.best(good, 20), ["u"]) == []
 
 
 @pytest.mark.parametrize(

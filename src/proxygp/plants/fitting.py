@@ -48,11 +48,17 @@ class Ensemble(NamedTuple):
 
     @classmethod
     def linear(
-        cls, record: Record, arx: Arx, taps: Taps, hidden: int, generator: torch.Generator
+        cls,
+        record: Record,
+        arx: Arx,
+        taps: Taps,
+        hidden: int,
+        looped: bool,
+        generator: torch.Generator,
     ) -> Self:
         """Members that start as one linear model, on which the prior is centred."""
         start, size = (
-            state_space(record, arx, taps.numbers, hidden).float(),
+            state_space(record, arx, taps.numbers, hidden, looped).float(),
             record.outputs.shape[1],
         )
         states = len(start)

@@ -1,9 +1,11 @@
 """Chooses a latent model's structure, and when to stop training it, by held-out simulations."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from proxygp.errors import InputError
 from proxygp.model.scaling import Scaler
@@ -11,7 +13,7 @@ from proxygp.plants.delays import Taps, tuned_taps
 from proxygp.plants.fitting import Ensemble, Span
 from proxygp.plants.latent import Latent
 from proxygp.plants.linear import Arx
-from proxygp.plants.logs import Record
+from proxygp.plants.logs import Record, loss
 from proxygp.runtime import stream
 
 MOST_SIGNALS = 12  # inputs, and outputs: a step of training is cubic in the number of weights
@@ -34,12 +36,19 @@ class Fit(NamedTuple):
 
     @property
     def loss(self) -> float:
-        return float(self.errors.log().mean())
+        return loss(self.errors, self.span.looped)
 
-    def trained(self, record: Record, steps: int, generator: torch.Generator) -> Self:
+    def trained(
+        self,
+        record: Record,
+        steps: int,
+        generator: torch.Generator,
+        tick: Callable[[], object] = tuple,
+    ) -> Self:
         ensemble = self.ensemble
         for _ in range(steps):
             ensemble = ensemble.step(record, self.span, generator)
+            tick()
         return self.scored(record, self.span, ensemble)
 
     def state(self) -> dict[str, Any]:
@@ -56,7 +65,19 @@ class Fit(NamedTuple):
 
 
 def identified(record: Record, arx: Arx, span: Span, rounds: range, tuned: bool, seed: int) -> Fit:
-    """Up to four structures race, and the winner trains for some `rounds` more.
+    return min(raced(record, arx, span, rounds, tuned, seed), key=lambda fit: fit.loss)
+
+
+def raced(
+    record: Record,
+    arx: Arx,
+    span: Span,
+    rounds: range,
+    tuned: bool,
+    seed: int,
+    bar: tqdm | None = None,
+) -> list[Fit]:
+    """Every fit on the way, as up to four structures race and the winner trains `rounds` more.
 
     Past the first number in that range, it goes on only while it improves.
     """
@@ -66,7 +87,9 @@ def identified(record: Record, arx: Arx, span: Span, rounds: range, tuned: bool,
     runners = []
     for taps in choices:
         starts = [
-            Fit.scored(record, span, Ensemble.linear(record, arx, taps, hidden, generator))
+            Fit.scored(
+                record, span, Ensemble.linear(record, arx, taps, hidden, span.looped, generator)
+            )
             for hidden in _HIDDEN
             if hidden <= max(3, record.size // 50)
         ]
@@ -74,16 +97,23 @@ def identified(record: Record, arx: Arx, span: Span, rounds: range, tuned: bool,
         enough = next(i for i, start in enumerate(starts) if start.loss <= least + _AS_GOOD)
         runners += starts[enough : enough + 2]
     tried = list(runners)
-    heats = 1 + rounds.start // 5  # larger models start slowly, so a long race waits for them
-    for left in (*[len(runners)] * heats, 2, *[1] * rounds.start):
+    heats = 1 + rounds.start // 2  # larger models start slowly, so a long race waits for them
+    race = [*[len(runners)] * heats, min(2, len(runners)), *[1] * rounds.start]
+    tick = tuple if bar is None else bar.update
+    if bar is not None:
+        bar.reset(_STEPS * sum(race))
+    for left in race:
         leaders = sorted(runners, key=lambda fit: fit.loss)[:left]
-        runners = [fit.trained(record, _STEPS, generator) for fit in leaders]
+        runners = [fit.trained(record, _STEPS, generator, tick) for fit in leaders]
         tried += runners
     for _ in rounds:
-        if min(fit.loss for fit in tried) < min(fit.loss for fit in tried[-_PATIENCE:]):
+        waited = int(torch.tensor([fit.loss for fit in reversed(tried)]).argmin())
+        if waited >= _PATIENCE:
             break
-        tried.append(tried[-1].trained(record, _STEPS, generator))
-    return min(tried, key=lambda fit: fit.loss)
+        if bar is not None:
+            bar.total = bar.n + _STEPS * (_PATIENCE - waited)
+        tried.append(tried[-1].trained(record, _STEPS, generator, tick))
+    return tried
 
 
 def check_size(inputs: int, outputs: int) -> None:

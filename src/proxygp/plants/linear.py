@@ -1,5 +1,7 @@
 """The linear model: an ARX of high order. It is the latent model's rival, and its start."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,12 +10,14 @@ from scipy.linalg import solve_discrete_are
 from torch import Tensor
 
 from proxygp.model.scaling import Scaler
-from proxygp.plants.logs import MOST_LAGS, Log, Record, errors_by_horizon
+from proxygp.plants.latent import BOUND
+from proxygp.plants.logs import MOST_LAGS, Log, Record, errors_by_horizon, loss
 from proxygp.rows import sample_rows
 
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, MOST_LAGS)
 _MOST_ROWS, _FOLDS, _WINDOWS = 20_000, 4, 128
-_SHRINKAGE = 30.0
+_SHRINKAGE, LOOP_SHRINKAGE = 30.0, 1.0
+RUNAWAY = 1.5  # growth within the horizon, below which a root beyond 1 is taken for an error
 
 
 class Arx(NamedTuple):
@@ -24,29 +28,74 @@ class Arx(NamedTuple):
     errors: Tensor  # of held-out simulations, [horizon, outputs]
 
     @classmethod
-    def best(cls, record: Record, horizon: int, orders: tuple[int, ...] = _ORDERS) -> Self:
-        """Of the order whose held-out simulations are best. One-step errors favour long ones."""
+    def best(
+        cls, record: Record, horizon: int, orders: tuple[int, ...] = _ORDERS, looped: bool = False
+    ) -> Self:
+        """Of the order whose held-out simulations are best. One-step errors favour long ones.
+
+        Under feedback only those can be trusted.
+        """
         width = record.inputs.shape[1] + record.outputs.shape[1]
         fitted: list[Self] = []
         for order in orders:
             rows = usable_rows(record, order)
             if fitted and len(rows) < max(3 * order * width, min(record.size, _MOST_ROWS) // 3):
                 break
-            x, y = _regressors(record, rows, order), record.outputs[rows + 1]
-            folds, errors, ahead = record.folds(rows, _FOLDS, horizon), [], []
-            for fold in range(_FOLDS):
-                starts = rows[folds == fold][:: max(1, len(rows) // _WINDOWS)]
-                model = cls(order, _ridge(x[folds != fold], y[folds != fold]), y[:0])
-                later = starts + torch.arange(1, horizon + 1)[:, None]
-                known = later.clamp_max(len(record.outputs) - 1)
-                held = (record.folds(known, _FOLDS, horizon) == fold) & (known == later)
-                gaps = model.simulate(record, starts, horizon) - record.outputs[known]
-                # The rows of rest between logs have no readings, and end a simulation.
-                errors.append(gaps.where(held[..., None], torch.nan) + 0 * gaps.cumsum(0))
-                ahead.append(later - starts)
-            spread = errors_by_horizon(torch.cat(errors, 1), torch.cat(ahead, 1), horizon)
-            fitted.append(cls(order, _ridge(x, y), spread))
-        return min(fitted, key=lambda model: float(model.errors.log().mean()))
+            fit = partial(_weights, record, order, looped * LOOP_SHRINKAGE)
+            fitted.append(cls.scored(record, horizon, order, looped, fit))
+        return min(fitted, key=lambda model: loss(model.errors, looped))
+
+    @classmethod
+    def scored(
+        cls, record: Record, horizon: int, order: int, looped: bool, fit: Callable[[Tensor], Tensor]
+    ) -> Self:
+        """`fit` gives the weights from some usable rows."""
+        rows = usable_rows(record, order)
+        folds, errors, ahead = record.folds(rows, _FOLDS, horizon), [], []
+        for fold in range(_FOLDS):
+            starts = rows[folds == fold][:: max(1, len(rows) // _WINDOWS)]
+            model = cls(order, fit(rows[folds != fold]), torch.empty(0))
+            later = starts + torch.arange(1, horizon + 1)[:, None]
+            known = later.clamp_max(len(record.outputs) - 1)
+            held = (record.folds(known, _FOLDS, horizon) == fold) & (known == later)
+            gaps = model.simulate(record, starts, horizon) - record.outputs[known]
+            # The rows of rest between logs have no readings, and end a simulation.
+            gaps = gaps.where(held[..., None], torch.nan) + 0 * gaps.cumsum(0)
+            errors.append(gaps.flatten(0, 1))
+            ahead.append((later - starts).flatten())
+            if looped:  # single steps decide, so all of them are scored
+                own = rows[folds == fold]
+                errors.append(model.simulate(record, own, 1)[0] - record.outputs[own + 1])
+                ahead.append(torch.ones(len(errors[-1])))
+        spread = errors_by_horizon(torch.cat(errors), torch.cat(ahead), horizon)
+        return cls(order, fit(rows), spread)
+
+    def step_responses(self, steps: int) -> Tensor:
+        """`[steps, inputs, outputs]`, scaled, from the row in which each input rises by 1."""
+        size = self.weights.shape[1]
+        own, by_inputs = self.weights[:-1].tensor_split([self.order * size])
+        pushes = by_inputs.unflatten(0, (self.order, -1)).cumsum(0)
+        past, result = own.new_zeros(pushes.shape[1], len(own)), []
+        for t in range(steps):
+            result.append(past[:, :size])
+            now = pushes[min(t, self.order - 1)].addmm(past, own).clamp(-BOUND, BOUND)
+            past = torch.cat([now, past[:, :-size]], 1)
+        return torch.stack(result)
+
+    def tamed(self, record: Record) -> Self:
+        """Noise may put an integrator's root beyond 1, and then a long run ends anywhere."""
+        size = self.weights.shape[1]
+        own = self.weights[: self.order * size]
+        companion = torch.cat([own.mT, torch.eye(len(own) - size, len(own))])
+        radius = torch.linalg.eigvals(companion).abs().max()
+        if radius <= 1 or radius ** len(self.errors) > RUNAWAY:
+            return self
+        own = own / radius ** (1 + torch.arange(len(own))[:, None] // size)
+        rows = usable_rows(record, self.order)
+        past, others = regressors(record, rows, self.order).tensor_split([len(own)], 1)
+        return self._replace(
+            weights=torch.cat([own, ridge(others, record.outputs[rows + 1] - past @ own)])
+        )
 
     def simulate(
         self, record: Record, starts: Tensor, steps: int, idle: Tensor | None = None
@@ -63,7 +112,7 @@ class Arx(NamedTuple):
         own, by_inputs, constant = self.weights.split([self.order * size, len(taps), 1])
         outputs, past = inputs @ by_inputs + constant, record.past(starts, self.order)
         for output in outputs:
-            past = torch.cat([output.addmm_(past, own).clamp_(-1e4, 1e4), past[:, :-size]], 1)
+            past = torch.cat([output.addmm_(past, own).clamp_(-BOUND, BOUND), past[:, :-size]], 1)
         return outputs
 
     def continued(self, log: Log, scalers: tuple[Scaler, Scaler]) -> Tensor:
@@ -80,14 +129,14 @@ class Arx(NamedTuple):
         return scalers[1].undo(torch.cat([record.outputs[MOST_LAGS:], later]))
 
 
-def usable_rows(record: Record, order: int) -> Tensor:
+def usable_rows(record: Record, order: int, most: int = _MOST_ROWS) -> Tensor:
     """Some rows that have a next reading, and `order` up to their own."""
     read = record.read
     rows = read[order:][read[order:] - read[:-order] == order] - 1
-    return rows[sample_rows(len(rows), _MOST_ROWS, 0)].sort().values
+    return rows[sample_rows(len(rows), most, 0)].sort().values
 
 
-def state_space(record: Record, arx: Arx, taps: Tensor, hidden: int) -> Tensor:
+def state_space(record: Record, arx: Arx, taps: Tensor, hidden: int, looped: bool) -> Tensor:
     """The weights of `[state, taps, 1, surprise]` in the next state of a linear latent model.
 
     The state is the outputs that `arx` expects, and the main components of those it expects later.
@@ -96,18 +145,18 @@ def state_space(record: Record, arx: Arx, taps: Tensor, hidden: int) -> Tensor:
     delays = torch.stack([(taps[taps % count == i] // count).min() for i in range(count)])
     rows = usable_rows(record, arx.order + 1)[-_MOST_ROWS // 4 :]
     reach = max(2 * hidden, min(MOST_LAGS, 2 * arx.order))
-    arx = _shrunk(arx, record, rows)
+    arx = arx._replace(weights=_weights(record, arx.order, _SHRINKAGE, rows))
     futures = arx.simulate(record, torch.cat([rows - 1, rows]), reach, delays)
     now = torch.cat([futures[0], futures.new_ones(futures.shape[1], 1)], 1)
     later = futures[1:].transpose(0, 1).flatten(1)
-    later = later - now @ _ridge(now, later)
+    later = later - now @ ridge(now, later)
     components = torch.linalg.svd(later + 1e-9 * later.sin(), full_matrices=False).U[:, :hidden]
     before, after = torch.cat([futures[0], components * len(later) ** 0.5], 1).chunk(2)
     surprise = record.outputs[rows] - before[:, :size]
     x = torch.cat([before, record.lagged(rows, taps), now[: len(rows), -1:], surprise], 1)
-    weights, states = _ridge(x, after).mT.clone(), before.shape[1]
+    weights, states = ridge(x, after).mT.clone(), before.shape[1]
     roots, vectors = torch.linalg.eig(weights[:, :states])
-    if roots.abs().max() > 1:  # a start that runs away cannot be improved
+    if roots.abs().max() > 1 and not looped:  # a free run that runs away cannot be improved
         weights[:, :states] = (vectors * roots / roots.abs().clamp_min(1) @ vectors.pinverse()).real
     unexplained = after - x[:, :-size] @ weights[:, :-size].mT
     both = torch.cat([unexplained, surprise], 1)
@@ -118,13 +167,20 @@ def state_space(record: Record, arx: Arx, taps: Tensor, hidden: int) -> Tensor:
     return weights
 
 
-def _shrunk(arx: Arx, record: Record, rows: Tensor) -> Arx:
-    """Under a prior on the inputs' weights. Smooth inputs leave them huge, and alternating."""
-    x, y = _regressors(record, rows, arx.order), record.outputs[rows + 1]
-    noise, moves = (y - x @ arx.weights).square().mean(), (y - record.outputs[rows]).square().mean()
+def _weights(record: Record, order: int, strength: float, rows: Tensor) -> Tensor:
+    x, y = regressors(record, rows, order), record.outputs[rows + 1]
+    return shrunk(x, y, order * y.shape[1], strength) if strength else ridge(x, y)
+
+
+def shrunk(x: Tensor, y: Tensor, past: int, strength: float) -> Tensor:
+    """With a prior on the weights of the inputs, which follow `past` columns of outputs.
+
+    Smooth inputs leave them huge and alternating, and those under feedback leave them arbitrary.
+    """
+    noise, moves = (y - x @ ridge(x, y)).square().mean(), (y - x[:, : y.shape[1]]).square().mean()
     penalties = torch.zeros(x.shape[1]).double()
-    penalties[arx.order * y.shape[1] : -1] = _SHRINKAGE * noise / moves.clamp_min(1e-12)
-    return arx._replace(weights=_ridge(x, y, penalties))
+    penalties[past:-1] = strength * noise / moves.clamp_min(1e-12)
+    return ridge(x, y, penalties)
 
 
 def kalman_gain(motion: Tensor, covariance: Tensor, otherwise: Tensor) -> Tensor:
@@ -139,12 +195,12 @@ def kalman_gain(motion: Tensor, covariance: Tensor, otherwise: Tensor) -> Tensor
     return torch.from_numpy((a @ p @ c.T + cross) @ np.linalg.inv(c @ p @ c.T + r))
 
 
-def _regressors(record: Record, rows: Tensor, order: int) -> Tensor:
+def regressors(record: Record, rows: Tensor, order: int) -> Tensor:
     inputs = record.lagged(rows, torch.arange(order * record.inputs.shape[1]))
     return torch.cat([record.past(rows, order), inputs, inputs.new_ones(len(rows), 1)], 1)
 
 
-def _ridge(x: Tensor, y: Tensor, penalties: Tensor | float = 0.0) -> Tensor:
+def ridge(x: Tensor, y: Tensor, penalties: Tensor | float = 0.0) -> Tensor:
     """Least squares, with just enough of a penalty for inputs that never varied."""
     gram = x.mT @ x
     return torch.linalg.solve(gram + (1e-10 * gram.diagonal() + 1e-9 + penalties).diag(), x.mT @ y)

@@ -53,6 +53,10 @@ class Record:
         self._rank = torch.searchsorted(self.read, torch.arange(len(y)))
         self._firsts = self.read[self._log[self.read].diff(prepend=torch.tensor([-1])) > 0]
 
+    def by_log(self, values: Tensor) -> tuple[Tensor, ...]:
+        """Cut at each log's first whole reading."""
+        return values.tensor_split(self._firsts.tolist())
+
     def lagged(self, rows: Tensor, taps: Tensor) -> Tensor:
         """The inputs `[..., taps]`. Tap `lag × inputs + i` is input `i`, `lag` steps earlier."""
         count = self.inputs.shape[1]
@@ -85,6 +89,11 @@ class Record:
         scored = (free <= horizon) & ((free > 0) | (time >= lead // 2))
         given, wanted = (readings.where(part[..., None], torch.nan) for part in (free <= 0, scored))
         return Windows(rows, given, wanted, free.clamp(1, horizon))
+
+
+def loss(errors: Tensor, looped: bool) -> float:
+    """Of `errors_by_horizon`. Under feedback, the best free runs are of the wrong model."""
+    return float((errors[0] if looped else errors).log().mean())
 
 
 def errors_by_horizon(errors: Tensor, ahead: Tensor, horizon: int) -> Tensor:

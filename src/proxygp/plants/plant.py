@@ -5,25 +5,26 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from tqdm import tqdm
 
 from proxygp import checks
 from proxygp.errors import InputError
 from proxygp.plants.arrays import Channels, Signals, read_logs
-from proxygp.plants.excitation import excitation_notes
+from proxygp.plants.box_jenkins import parsimonious
+from proxygp.plants.faults import Values
+from proxygp.plants.feedback import looped_inputs
 from proxygp.plants.fitting import Span
-from proxygp.plants.follower import Follower
-from proxygp.plants.identification import Fit, identified
+from proxygp.plants.identification import Fit, raced
 from proxygp.plants.linear import Arx
 from proxygp.plants.logs import Log, Record
+from proxygp.plants.responses import Response, step_responses
+from proxygp.plants.simulator import Simulator
+from proxygp.plants.twin import Twin
 from proxygp.runtime import plain_autograd, serial_torch, standard_defaults
 from proxygp.storage import PathLike, read_state, write_state
 
-_LEAD, _HORIZON, _ROUNDS = 30, 100, range(10, 50)
-_CLEARLY = 0.05  # in the logarithm of an error
-
-Simulation = NDArray[np.float64] | tuple[NDArray[np.float64], NDArray[np.float64]]
+_LEAD, _HORIZON, _ROUNDS = 30, 100, range(4, 50)
+_BAR = "{desc} {bar:20} {percentage:3.0f}%, {remaining} left"
 
 
 class Plant:
@@ -31,17 +32,21 @@ class Plant:
 
     Args:
         seed: Fixes the fit.
-        prior: "tuned" lets the proxy GP find the inputs' delays and weights; "default" does not.
+        prior: "tuned" lets the proxy GP find the inputs' delays and weights, and how far the plant
+            bends; "default" does not.
 
     Attributes:
-        linear_wins_: Whether a linear model simulated held-out blocks better, and so is used.
         channels: The `names` of its `inputs`, `outputs` and `disturbances`.
+        logs: What it was fitted to: in order, at one period, and without faulty readings.
         period_: The time between two rows, if it is known.
         notes_: What `fit` warned of.
     """
 
+    channels: Channels
     logs: list[Log]
-    latent: Fit
+    period_: float | None
+    notes_: list[str]
+    _model: Simulator
 
     def __init__(self, seed: int = 0, prior: str = "tuned") -> None:
         checks.whole_number("seed", seed, 0, checks.MAX_SEED)
@@ -49,23 +54,37 @@ class Plant:
         self.seed, self.prior = seed, prior
 
     def fit(
-        self, inputs: Any, outputs: Any, disturbances: Any = None, *, period: float | None = None
+        self,
+        inputs: Any,
+        outputs: Any,
+        disturbances: Any = None,
+        *,
+        period: float | None = None,
+        progress: bool = True,
     ) -> Self:
         """`[steps, n]` arrays or frames, or lists of them. `outputs[t + 1]` answers `inputs[t]`.
 
         An output may be NaN where a reading was dropped. `disturbances` are measured inputs that
-        nobody controls.
+        nobody controls. An index of times orders the rows, and gives the `period` in seconds.
         """
+        if period is not None:
+            checks.positive("period", period)
         with plain_autograd(), torch.no_grad(), serial_torch():
-            logs, channels = read_logs(inputs, outputs, disturbances)
-            record = Record(logs)
-            span = Span.within(record, _LEAD, _HORIZON)
-            arx = Arx.best(record, span.horizon)
-            latent = identified(record, arx, span, _ROUNDS, self.prior == "tuned", self.seed)
-            notes = excitation_notes(record, arx, channels.drivers)
-        self._know(logs, channels, latent, arx, notes)
-        self.period_ = period
-        for note in notes:
+            logs, channels, found, notes = read_logs(inputs, outputs, disturbances)
+            record, tuned = Record(logs), self.prior == "tuned"
+            looped = looped_inputs(record)
+            span = Span.within(record, _LEAD, _HORIZON)._replace(looped=bool(looped))
+            with tqdm(
+                desc="Fitting", leave=False, bar_format=_BAR, disable=not progress, mininterval=1
+            ) as bar:
+                arx = Arx.best(record, span.horizon, looped=span.looped).tamed(record)
+                fits = raced(record, arx, span, _ROUNDS, tuned, self.seed, bar)
+                arx = parsimonious(record, arx, span.looped)
+                twin = Twin.fit(record, span, arx, tuned, self.seed)
+                self._model = Simulator.chosen(logs, record, fits, arx, twin)
+            self.logs, self.channels, self.period_ = logs, channels, period or found
+            self.notes_ = notes + self._input_notes(record, looped, twin)
+        for note in self.notes_:
             warnings.warn(note, stacklevel=2)
         return self
 
@@ -78,54 +97,59 @@ class Plant:
         *,
         disturbances: Any = None,
         model: str = "best",
-    ) -> Simulation:
+    ) -> Values | tuple[Values, Values]:
         """Run free under `inputs`, from the first `outputs`, whose rows begin the result.
 
         The deviation includes the sensors' noise. `model` may ask for "latent" or "linear".
         """
         self.check_fitted()
         checks.one_of("model", model, ("best", "latent", "linear"))
-        u, y = self.channels.drive(inputs, disturbances), self.channels.outputs.read(outputs)
-        if len(y) > len(u) or not y.isfinite().all(1).any():
-            raise InputError(
-                f"outputs must be the first rows of the run, with a whole reading among them, and "
-                f"no more than the {len(u):,} rows of inputs."
-            )
+        log, notes = self.channels.start(inputs, outputs, disturbances, self.period_)
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
         linear = self.linear_wins_ if model == "best" else model == "linear"
         with torch.no_grad(), serial_torch():
-            mean, variance = self._linear_run(u, y) if linear else self._latent_run(u, y)
-        errors = (self.linear if linear else self.latent).errors * self.latent.scalers[1].scale
-        ahead = (torch.arange(len(u)) - len(y)).clamp(0, len(errors) - 1)
-        mean[: len(y)], variance[: len(y)] = y.where(y.isfinite(), mean[: len(y)]), 0
-        std = (variance + errors[ahead].square()).sqrt()
+            mean, std = self._model.moments(log, linear)
         return (mean.numpy(), std.numpy()) if return_std else mean.numpy()
+
+    @standard_defaults()
+    def responses(self) -> dict[str, dict[str, Response]]:
+        """For each input or disturbance, each output's answer to a step in it."""
+        self.check_fitted()
+        outputs, period = self.channels.outputs.names, self.period_ or 1.0
+        with torch.no_grad(), serial_torch():
+            return {
+                name: dict(
+                    zip(outputs, step_responses(self._model, self.logs, i, period), strict=True)
+                )
+                for i, name in enumerate(self.channels.drivers)
+            }
 
     def save(self, path: PathLike) -> None:
         """The file holds the logs too, from which an agent can start."""
         self.check_fitted()
         state = {"seed": self.seed, "prior": self.prior, "logs": self.logs, "notes": self.notes_}
-        models = {
-            "signals": self.channels,
-            "period": self.period_,
-            "latent": self.latent.state(),
-            "linear": self.linear,
-        }
-        write_state(path, "plant", state | models)
+        state |= {"signals": self.channels, "period": self.period_}
+        write_state(path, "plant", state | self._model.state())
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         state = read_state(path, "plant")
-        plant, logs = cls(state["seed"], state["prior"]), [Log(*log) for log in state["logs"]]
-        signals = Channels(*(Signals(*own) for own in state["signals"]))
-        plant.period_ = state["period"]
-        plant._know(
-            logs, signals, Fit.restored(state["latent"]), Arx(*state["linear"]), state["notes"]
-        )
+        plant = cls(state["seed"], state["prior"])
+        plant.logs, plant._model = [Log(*log) for log in state["logs"]], Simulator.restored(state)
+        plant.channels = Channels(*(Signals(*own) for own in state["signals"]))
+        plant.period_, plant.notes_ = state["period"], state["notes"]
         return plant
 
     @property
-    def signals(self) -> tuple[Signals, Signals]:
-        return self.channels.inputs, self.channels.outputs
+    def latent(self) -> Fit:
+        """The networks, on which an agent plans."""
+        return self._model.latent
+
+    @property
+    def linear_wins_(self) -> bool:
+        """Whether a linear model simulated the logs better, and so is used."""
+        return self._model.linear_wins
 
     @property
     def ranges_(self) -> dict[str, tuple[float, float]]:
@@ -135,31 +159,27 @@ class Plant:
         return dict(zip(self.channels.drivers + self.channels.outputs.names, ends, strict=True))
 
     def check_fitted(self) -> None:
-        if not hasattr(self, "latent"):
+        if not hasattr(self, "_model"):
             raise InputError("This Plant has not been fitted. Call fit(inputs, outputs) first.")
 
-    def _know(
-        self,
-        logs: list[Log],
-        signals: Channels,
-        fit: Fit,
-        arx: Arx,
-        notes: list[str],
-    ) -> None:
-        self.logs, self.channels, self.latent, self.linear, self.notes_ = (
-            logs,
-            signals,
-            fit,
-            arx,
-            notes,
-        )
-        self.linear_wins_ = float(arx.errors.log().mean()) < fit.loss - _CLEARLY
-
-    def _latent_run(self, u: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        follower = Follower(self.latent)
-        each = follower.expected(follower.follow(y, u[:-1], u[0]))
-        return each.mean(1), each.var(1)
-
-    def _linear_run(self, u: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        mean = self.linear.continued(Log(u, y), self.latent.scalers)
-        return mean, torch.zeros_like(mean)
+    def _input_notes(self, record: Record, looped: list[int], twin: Twin) -> list[str]:
+        names, notes = self.channels.drivers, []
+        alike = record.inputs[record.read].mT.corrcoef().view(len(names), -1).nan_to_num().abs()
+        for i, (name, others) in enumerate(zip(names, alike.fill_diagonal_(0), strict=True)):
+            if i in looped:
+                notes.append(
+                    f"The input {name!r} answers the outputs, as under feedback in a closed loop. "
+                    "So the model is fitted to single steps, which feedback does not bias."
+                )
+            if twin.untried[i]:
+                apart = f" apart from {names[others.argmax()]!r}" * bool(others.max() > 0.9)
+                advice = (
+                    "the setpoint moves, or a dither is added"
+                    if i in looped
+                    else "it steps up and down often, on its own"
+                )
+                notes.append(
+                    f"The input {name!r} varied too little{apart} to tell what it does, so the "
+                    f"bands are wide. Log a run in which {advice}."
+                )
+        return notes

@@ -39,11 +39,12 @@ class IdentifyConfig:
     read: ReadOptions
     inputs: Any
     outputs: Any
+    disturbances: Any
     time: Any
     test: str | None
     test_fraction: float
     given: int
-    prior: str
+    prior: Any
     seed: int
 
 
