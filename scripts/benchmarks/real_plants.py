@@ -21,8 +21,8 @@ from proxygp.rows import Z_95
 
 Pair = tuple[Any, Any]  # inputs and outputs
 GIVEN = 50
-SEEDS = {"tanks": 5, "silverbox": 3, "sine": 1, "two_heaters": 1}
-SEEDS |= {"generated": 20, "generated_untuned": 20, "sine_untuned": 1}
+SEEDS = {"tanks": 3, "silverbox": 2, "sine": 1, "two_heaters": 1}
+SEEDS |= {"generated": 20, "generated_untuned": 20}
 
 
 def records(logs: Path, name: str, seed: int) -> tuple[Pair, Pair]:
