@@ -68,6 +68,7 @@ def learner(run: Path, variant: str, seed: int, rows: int, updates: int) -> dict
     for _ in range(env.spec.max_episode_steps // agent.task.repeat):
         actions = knowledge.value.actions(states, torch.zeros(1))
         _, _, states, rewards, ending, *_ = knowledge.world.step(states, actions, noise=noise)
+        assert rewards is not None
         total, alive = total + alive * rewards, alive * (1 if ending is None else 1 - ending)
     return {
         "real": float(np.mean([row["reward"] for row in played])),

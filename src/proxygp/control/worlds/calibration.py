@@ -7,7 +7,7 @@ from proxygp.control.worlds.base import Metrics
 from proxygp.rows import Z_95, Moments
 
 _LEAST_ROWS = 5
-_FADING = 2.5  # of the logarithm of an error's weight, over the memory
+_FADING = 5.0  # of the logarithm of an error's weight, over the memory
 # Of an output's deviation. Finer knowledge is not sought, or a noise-free system would never bore.
 RESOLUTION = 0.1
 

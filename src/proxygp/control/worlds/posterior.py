@@ -32,6 +32,7 @@ from proxygp.settings import DECLARED, Settings
 
 _SETTLED_ROWS = 200
 _SETTLING_GROWTH = 1.25
+_LEAST_DOUBT = 0.25  # of the variance: a noise that is far too large must not shrink it too
 _MAX_SPREAD = 4.0  # paths that stray further from the model mislead more than they warn
 
 
@@ -175,7 +176,11 @@ class PosteriorDynamics:
     def _moments(self, states: Tensor, actions: Tensor) -> Moments:
         moments = self.model.moments(self._inputs(states, actions))
         factor = self.calibration.lasting_factor()
-        parts = moments.mean, moments.variance * factor, moments.noise * factor
+        parts = (
+            moments.mean,
+            moments.variance * factor.clamp_min(_LEAST_DOUBT),
+            moments.noise * factor,
+        )
         return Moments(*(part[:, : len(self.coordinates.names)] for part in parts))
 
     def _inputs(self, states: Tensor, actions: Tensor) -> Tensor:
