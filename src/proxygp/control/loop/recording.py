@@ -74,8 +74,8 @@ class _Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         after = states[(rows + repeat).clamp_max(len(actions))]
         steps = Transitions(0 * ended + number, states[rows], actions[rows], rewards, after, ended)
         given = (info.get("target") for info in self._infos)
-        targets = accumulate(given, lambda last, new: last if new is None else new)
-        return Played(steps, list(targets)[::repeat])
+        held: list[Any] = [*accumulate(given, lambda last, new: last if new is None else new)]
+        return Played(steps, held[::repeat])
 
 
 class Imagined(gymnasium.Wrapper[Any, Any, Any, Any]):
