@@ -154,8 +154,8 @@ class PolicyModule(nn.Module):
             past = (raw < self.ends[0]) | (raw > self.ends[1])
             jump = Sieve(*self.sieve).jump
             shown = raw.clamp(self.ends[0] - jump, self.ends[1] + jump).where(past, parts[0])
-            away = self.retreat(torch.cat([shown, *parts[1:]], 1), points)
-            points = away.where(past.any(1, keepdim=True), points)
+            state = torch.cat([shown, *parts[1:]], 1)
+            points = self.retreat(state, points, past.any(1, keepdim=True))
         return self._actions.rows(points)
 
     def _shaped(self, rows: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ _WIDTH, _ROUNDS, _METRIC_ROWS = 24, 80, 1500
 _FIRST_STEP, _LAST_STEP = 0.1, 0.005  # in the planners' box
 _DAMPING, _MOMENTUM = 0.1, 0.5
 _FEEDBACK = 0.7  # the share of the gradient that flows through it; all of it is chaotic at first
-_TRESPASS, _WIDER = 0.3, 2.0  # a price, and deviations added to the margin for want of a fallback
+_TRESPASS, _WIDER = 0.3, 2.5  # a price, and deviations added to the margin for want of a fallback
 _STARTS = 4000  # at least, each under a load of its own
 _RIDGE = 0.1  # of a variance of 1, below which a direction of the state is not magnified
 # The chances that a round gives a simulation a new start, target or disturbance.
