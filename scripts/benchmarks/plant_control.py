@@ -158,7 +158,7 @@ def real_time(seed: int) -> dict[str, float]:
     return {"p99_ms": np.percentile(learning, 99), "most_ms": learning.max(), "frozen_ms": frozen}
 
 
-SEEDS = {servo: 5, kettle: 20, kettle_from_log: 5, disturbance: 2, spring: 10, real_time: 5}
+SEEDS = {servo: 5, kettle: 20, kettle_from_log: 5, disturbance: 5, spring: 10, real_time: 5}
 CASES = {case.__name__: case for case in SEEDS}
 
 

@@ -172,14 +172,17 @@ class LatentDynamics:
             return new
         fit, model = self._fit, self._model
         if fit is None or seen.size >= _REBUILD_GROWTH * self.basis:
-            record = Record(logs)
+            record = Record(logs, compiled=model.compiled)
             span, tuned = Span.within(record, _LEAD, _HORIZON), model.prior == "tuned"
             fit = identified(
                 record, Arx.best(record, span.horizon), span, _ROUNDS, tuned, model.seed
             )
             new.basis = seen.size
         else:
-            record, steps = Record(logs, fit.scalers), _STEPS * (seen.size > self.basis)
+            record, steps = (
+                Record(logs, fit.scalers, model.compiled),
+                _STEPS * (seen.size > self.basis),
+            )
             fit = fit.trained(record, steps, stream(model.seed, "plant batches", seen.size))
         new._fit, new._loads, new.rows = fit, loads(fit, record), seen.size
         if self._judge is not None and (whole := seen.whole()).size > self._judge.rows:
