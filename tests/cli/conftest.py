@@ -1,11 +1,16 @@
 import sys
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from hydra._internal.hydra import Hydra
 
+from proxygp.cli import schemas
 from proxygp.cli.main import main
+from proxygp.storage import write_atomically
+
+register_once = cache(schemas.register)
 
 
 class Commands:
@@ -55,4 +60,13 @@ def proxygp(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     # Hydra composes each config twice, the first time to read a mode that no test sets.
     monkeypatch.setattr(Hydra, "get_mode", lambda *_, **__: None)
+    monkeypatch.setattr(schemas, "register", register_once)
     return Commands()
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """`reward.png` is written but not rendered, which takes longer than a tiny run."""
+    monkeypatch.setattr(
+        "proxygp.reporting.training_files.save_figure", lambda _, path: write_atomically(path, "")
+    )

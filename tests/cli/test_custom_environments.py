@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from PIL import Image, ImageSequence
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 MODULE = """
 import os, gymnasium, numpy as np, torch
 

@@ -13,6 +13,8 @@ import pytest
 import torch
 from filelock import FileLock
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 class Killed(BaseException):
     pass

@@ -14,6 +14,8 @@ import torch
 from proxygp import Agent
 from proxygp.cli.trust import foreign_code
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 MODULE = """
 import gymnasium, numpy as np, pathlib
 

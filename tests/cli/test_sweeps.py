@@ -23,6 +23,7 @@ from proxygp.cli.launch.submitit_jobs import local_jobs, slurm_jobs, time_limit
 from proxygp.cli.schemas.model import ComputeConfig
 from proxygp.errors import RunError
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
 
 
