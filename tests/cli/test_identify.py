@@ -144,13 +144,16 @@ def test_a_historian_s_times_give_the_clean_log(tmp_path, saved, period, time):
     assert found == pytest.approx(period, rel=0.02)
 
 
-def test_switches_and_status_words_are_read(tmp_path):
+def test_descriptions_switches_and_status_words_are_read(tmp_path):
     frame = log().assign(power=np.arange(200) // 10 % 2)
     saved = frame.astype(object).assign(power=frame.power.map({0: "OFF", 1: "On"}))
     saved.loc[40, "heat"], frame.loc[40, "heat"] = "I/O Timeout", np.nan
-    (run,), _, said = runs_of(saved, tmp_path)
+    described = pd.DataFrame(
+        [["", "Heater duty", "Liquid"], ["", "%", "degC"]], columns=list(frame)
+    )
+    (run,), _, said = runs_of(pd.concat([described, saved]), tmp_path)
     np.testing.assert_allclose(run, frame[["power", "heat"]].astype(float))
-    assert "line 42" in said and "I/O Timeout" in said
+    assert "line 44" in said and "I/O Timeout" in said
 
 
 @pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ","}])

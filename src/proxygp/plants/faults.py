@@ -43,7 +43,7 @@ def _glitches(
         return found
     usual = max(np.quantile(np.abs(steps), 0.85), _quantum(values))
     rolling = (pd.Series(values).rolling(size, 1, center=True).median() for size in windows)
-    for level in (np.median(values), *map(np.asarray, rolling)):
+    for level in (np.median(values), *(own.to_numpy() for own in rolling)):
         off = np.abs(values - level)
         least = far * max(usual, np.quantile(off, 0.7))
         # A long glitch pulls the median away from its neighbours, which a higher bar leaves out.

@@ -43,13 +43,13 @@ class Response(NamedTuple):
 
     @classmethod
     def of(cls, mean: Values, std: Values, period: float, settles: bool) -> Self:
-        times, size = period * np.arange(len(mean)), np.abs(mean)
+        times, size = period * np.arange(len(mean), dtype=float), np.abs(mean)
         gain = float(mean[-1]) if settles else None
         clear = size > Z_95 * std
         if not clear.any() or size[clear].max() < 0.25 * size[: clear.nonzero()[0][-1] + 1].max():
             return cls(times, mean, std, gain, None, None)
         # The line through 5% and 10% of the rise, back to 0. An endless one is cut short.
-        rise = size.max() if settles else size[min(len(size) - 1, 2 * clear.argmax() + 20)]
+        rise = size.max() if settles else size[min(len(size) - 1, 2 * int(clear.argmax()) + 20)]
         early = size[: (size >= 0.3 * rise).argmax() + 1] / rise
         first, second = (
             np.interp(level, early[row : row + 2], [row, row + 1])

@@ -10,7 +10,7 @@ import pandas as pd
 from proxygp.errors import InputError
 from proxygp.plants.faults import Values
 from proxygp.plants.sampling import Run, Voice, clean_runs
-from proxygp.tables.cells import MISSING, is_number, is_word
+from proxygp.tables.cells import MISSING, is_number, is_value, is_word
 from proxygp.tables.dates import is_date
 from proxygp.tables.sheet import Sheet
 from proxygp.tables.table import Table
@@ -33,6 +33,7 @@ def read_runs(
         raise InputError(f"{twice[0]!r} is named twice among {', '.join(given)}.")
     if not (names["inputs"] and names["outputs"]) or len(names["time"]) > 2:
         raise InputError("inputs and outputs must each name some columns, and time at most two.")
+    _skip_descriptions(sheet)
     u, y = (
         pd.DataFrame({name: _signal(sheet, name) for name in own})
         for own in (names["inputs"] + names["disturbances"], names["outputs"])
@@ -58,6 +59,16 @@ def split_last(runs: list[Run], share: float) -> tuple[list[Run], list[Run]]:
         late.append(run.part(slice(left, None)))
         left = max(0, left - len(run.inputs))
     return [run for run in early if len(run.inputs)], [run for run in late if len(run.inputs)]
+
+
+def _skip_descriptions(sheet: Sheet) -> None:
+    """Historians write several rows below the header, such as descriptions and units."""
+    table = sheet.table
+    rows = zip(*table.cells.values(), strict=True)
+    if first := next((i for i, row in enumerate(rows) if any(map(is_value, row))), 0):
+        sheet.say(f"Skipped {sheet.where(range(first))}, which holds no numbers.")
+        cells = {name: own[first:] for name, own in table.cells.items()}
+        sheet.table = replace(table, cells=cells, lines=table.lines[first:])
 
 
 def _signal(sheet: Sheet, name: str) -> pd.Series:
