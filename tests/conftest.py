@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,3 +33,10 @@ def pytest_runtest_makereport():
     if in_ci and report.skipped and "C++ compiler" in str(report.longrepr):
         report.outcome, report.longrepr = "failed", "CI needs a C++ compiler. Install g++."
     return report
+
+
+@pytest.fixture(autouse=True)
+def unclosed_stderr():
+    """Hydra closes every log handler, and dm_control's would close pytest's stream with it."""
+    if absl := sys.modules.get("absl.logging"):
+        absl.get_absl_handler().python_handler.stream = sys.__stderr__

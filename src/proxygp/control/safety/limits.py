@@ -9,6 +9,7 @@ from torch import Tensor
 from proxygp.control.settings import AgentSettings
 from proxygp.control.worlds.base import Steps
 
+_TIMING = 1.0  # the deviation of a forecast in time, in steps
 _POLICY_STEPS = 5  # for which a policy keeps the margin, since it cannot look ahead
 
 
@@ -65,7 +66,10 @@ class Guard:
     def __call__(self, totals: Tensor, steps: Steps) -> Tensor:
         limits = self._limits
         ahead = torch.arange(len(steps.actions)).clamp_max(len(limits.errors) - 1)
-        z = (limits.excess(steps.next_states) / limits.errors[ahead, None]).nan_to_num(1e6).float()
+        excess = limits.excess(steps.next_states)
+        # The errors are mostly those of calm running. A fast approach may also come early.
+        early = _TIMING * (excess - limits.excess(steps.states)).clamp_min(0)
+        z = (excess / limits.errors[ahead, None].hypot(early)).nan_to_num(1e6).float()
         # Far past a limit the chance stays at one, so the distance must lead back.
         each = (torch.special.ndtr(z.clamp(-8, 8)) + z.clamp(0, 1e6)).sum((0, 2))
         chance = each.view(self._paths, -1).mean(0).cpu()
