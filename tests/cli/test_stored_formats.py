@@ -182,3 +182,26 @@ def test_a_prior_of_format_3_keeps_its_scales(third):
     folder, then = third
     prior = NetworkPrior.load(folder / "prior.pt")
     assert [float(std.mean()) for std in prior.std.values()] == pytest.approx(then["prior"])
+
+
+def test_an_agent_and_a_plant_of_format_4_predict_what_they_did():
+    folder = FORMATS[3] / "objects"
+    then = json.loads((folder / "expected.json").read_text())
+    agent, x = Agent.load(folder / "value.pt", device="cpu"), [[0.6, 0.8, 1]]
+    now = [agent.policy()(x).item(), agent.knowledge.value(torch.tensor(x).double()).item()]
+    np.testing.assert_allclose(now, then["value"], rtol=1e-3)
+    np.testing.assert_allclose(agent.world.predict(x, [[1.0]]), then["predict"], rtol=1e-3)
+    plant, ones = Plant.load(folder / "plant.pt"), np.ones(8)
+    now = plant.simulate(ones, [0, 0.1], True, disturbances=ones)
+    np.testing.assert_allclose(now, then["plant"], atol=1e-4)
+
+
+def test_a_long_run_of_format_3_goes_on_learning(third):
+    agent = Agent.load(third[0] / "value.pt", device="cpu")
+    before, seen = agent.knowledge, agent.experience.all()
+    agent.experience.add(seen.take(slice(20)))
+    errors = [
+        (own.dynamics.world.step(seen.states, seen.actions).next_states - seen.next_states).abs()
+        for own in (before, agent.learn().knowledge)
+    ]
+    assert agent.knowledge.value.rows == seen.size + 20 and errors[1].mean() < 2 * errors[0].mean()
