@@ -1,5 +1,8 @@
 """What a long run's learner achieves, against the optimum of a linear system."""
 
+import warnings
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -10,7 +13,9 @@ from proxygp import Agent
 from proxygp.control.data.experience import Transitions
 from proxygp.control.learner.settings import LearnerSettings
 from proxygp.control.learner.temper import Temper
+from proxygp.control.learner.tracing import action_slopes, is_traceable
 from proxygp.errors import InputError
+from proxygp.storage import write_state
 
 A, B = np.array([[1, 0.2], [0, 0.8]]), np.array([[0], [0.2]])
 SMALL = {"width": 48, "batch": 96, "imagined": 40}
@@ -76,6 +81,71 @@ def test_a_new_reward_gets_a_new_policy_and_the_same_reward_keeps_its_own(traine
     for goal, same in ((0.7, True), (0.6, False)):
         again = Agent.load(path, reward=towards(goal), learner={"updates_per_row": 0.1})
         assert again.policy()([[0.1, 0]]).equal(moved.policy()([[0.1, 0]])) == same
+
+
+def test_a_reward_that_differs_on_one_step_is_another(trained, tmp_path):
+    rare = trained.experience.all().next_states[1, 0].float()
+
+    def with_prize(state, action, after):
+        return towards(0)(state, action, after) + (after[..., 0] == rare)
+
+    trained.save(path := tmp_path / "agent.pt")
+    few = {"learner": {"updates_per_row": 0.1}}
+    Agent.load(path, reward=towards(0), **few).save(path)
+    before, after = (
+        Agent.load(path, reward=own, learner={"updates_per_row": 0.2}).knowledge.value
+        for own in (towards(0), with_prize)
+    )
+    assert (before._critics.steps, after._critics.steps) == (50, 100)
+
+
+def test_an_older_file_says_that_it_cannot_tell_whether_the_reward_is_new(trained, tmp_path):
+    trained.save(path := tmp_path / "agent.pt")
+    agent = Agent.load(path, reward=towards(0), learner={"updates_per_row": 0.1})
+    write_state(path, "agent", {"agent": agent.state() | {"paid": None}})
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        Agent.load(path, reward=towards(0))
+    with pytest.warns(UserWarning, match="If reward= is a new one"):
+        Agent.load(path, reward=towards(0.5))
+
+
+def test_traced_slopes_are_the_finite_differences_of_a_rollouts_return(trained):
+    objective = trained.knowledge._steps_objective(trained.knowledge.world.drawing(0), 0)
+    objective, starts = replace(objective, discount=0.9), trained.experience.all().states[:3]
+
+    def policy(t, states):
+        return (-0.3 * states.sum(1, keepdim=True)).float()
+
+    def value(states, points):
+        return -states.square().sum(1) - points[:, 0]
+
+    def total(nudge):
+        states, earned = starts, 0
+        for t in range(3):
+            step = objective.world.step(states, 3 * (policy(t, states) + nudge[t]))
+            states, earned = step.next_states, earned + 0.9**t * step.rewards
+        return earned + 0.9**3 * value(states, policy(3, states) + nudge[3])
+
+    _, slopes = action_slopes(objective, starts, policy, value, 3, torch.Generator())
+    expected = torch.stack([(total(own) - total(-own)) / 0.02 for own in 0.01 * torch.eye(4)])
+    np.testing.assert_allclose(slopes[..., 0], expected, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("reward", "smooth"),
+    [
+        (towards(0), True),
+        (lambda state, action, after: torch.from_numpy(-np.abs(after.numpy()[..., 0])), False),
+        (lambda state, action, after: (after[..., 0].abs() < 0.2).float(), False),
+    ],
+)
+def test_a_reward_without_a_gradient_is_learned_through_the_critics(trained, reward, smooth):
+    agent = Agent(Puck(), reward, prior="default", random_steps=0, **KEYS)
+    agent.experience.add(seen := trained.experience.all().take(slice(10)))
+    knowledge = agent.learn().knowledge
+    objective = knowledge._steps_objective(knowledge.world, 0)
+    assert is_traceable(objective, knowledge.world.as_planned(seen)) == smooth
+    assert knowledge.value._actor.steps == 20
 
 
 def test_a_log_alone_gives_a_policy(trained):

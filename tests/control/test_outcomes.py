@@ -9,6 +9,8 @@ from gymnasium.spaces import Box
 
 from proxygp import Agent
 from proxygp.control.data.experience import Transitions
+from proxygp.control.worlds.base import Steps
+from proxygp.control.worlds.walls import Walls
 
 ENV = SimpleNamespace(observation_space=Box(-99, 99, (2,)), action_space=Box(-1, 1, (1,)))
 
@@ -55,3 +57,37 @@ def test_a_frozen_agent_does_not_chase_a_learned_reward_beyond_the_states_seen(s
         state = moved(state, torch.tensor(agent.act(state.numpy(), explore=False)))
         places.append(side * float(state[0]))
     assert max(places) < 1.5 and np.mean(places[-5:]) > 0.6
+
+
+def walk(count, seed):
+    generator = torch.Generator().manual_seed(seed)
+    states = torch.randn(count, 6, generator=generator).double()
+    after = 0.9 * states + 0.1 * torch.randn(count, 6, generator=generator)
+    return Transitions(0 * states[:, 0], states, states[:, :1].tanh(), states[:, 0], after, None)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_walls_stand_at_the_thresholds_that_end_episodes_and_nowhere_else(seed):
+    seen, moves = walk(1000, seed), torch.full([6], 0.14).double()
+    after = seen.next_states
+    ended = (after[:, 1].abs() > 2) | (after[:, 4] < -1.8)
+    walls = Walls.of(seen._replace(terminated=ended.double()), moves)
+    found = sorted(zip(walls.entries.tolist(), walls.places.tolist(), strict=True))
+    np.testing.assert_allclose(found, [(1, -2), (1, 2), (4, -1.8)], atol=0.1)
+    assert ((walls.odds(after).amax(1) > 0) == ended).all()
+    by_chance = (torch.arange(1000) % 50 == 0).double()
+    assert not len(Walls.of(seen._replace(terminated=by_chance), moves).entries)
+
+
+def test_one_prize_among_rare_crashes_is_learned():
+    _, states, actions, _, after, _ = walk(1000, 0)
+    ended, rewards = torch.arange(1000) % 200 == 7, 0.1 * states[:, 0]
+    rewards[ended] = torch.tensor([100, -100, -100, -100, -100]).double()
+    world = {"name": "networks", "steps_per_row": 0.3, "width": 16}
+    parts = states[:, :2], actions, rewards, after[:, :2], ended
+    known = {"termination": lambda state: state[..., 0] < 99, "prior": "default"}
+    steps = Steps(
+        states[ended, :2], actions[ended], after[ended, :2], ending=torch.ones(5).double()
+    )
+    found = taught(*parts, world=world, **known).dynamics.world.outcomes(steps).rewards
+    np.testing.assert_allclose(found, rewards[ended], atol=15)

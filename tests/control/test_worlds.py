@@ -166,6 +166,22 @@ def test_a_prior_file_of_either_kind_of_run_is_the_networks_prior(tmp_path, sour
     assert float((anchors / first.sqrt()).std()) == pytest.approx(1, abs=0.1)
 
 
+def test_a_short_runs_prior_file_does_not_make_every_entry_of_a_wide_state_lead(tmp_path):
+    report = taught(rows(40), world="posterior", random_steps=0).dynamics.prior_report
+    write_json(path := tmp_path / "prior.json", report)
+    world = {"name": "networks", "own_networks": 2}
+    agent = taught(rows(100, 1), world=world, random_steps=0, prior_file=path)
+    assert len(agent.dynamics._motion.layout.leading) == 2
+
+
+def test_a_long_log_is_met_in_a_few_stages_whose_work_is_all_counted():
+    world = {"name": "networks", "steps_per_row": 0.002, "width": 16}
+    dynamics = taught(rows(90_500), world=world, random_steps=0, prior="default").dynamics
+    # Stages end at 370, 1,111, 3,333, 10,000, 30,000 and 90,000 rows, and earn up to 20 steps.
+    assert dynamics.metrics["fit_steps"] == dynamics._motion.stacks["motion"].steps == 63
+    assert len(dynamics.metrics["covered"]) == 500
+
+
 def test_an_output_that_was_constant_is_predicted_on_its_scale_once_it_moves():
     seen = rows(400)
     seen.states[:, 2] = seen.next_states[:, 2] = 0

@@ -90,8 +90,8 @@ class Recipe:
         )
         world = world_for(settings, model, of_model, inputs)
         settings = replace(settings, world=world, bonus=_bonus(settings.bonus, task))
-        if settings.limits and isinstance(planner, Auto):  # short plans would see one too late
-            planner = Auto(planner.name, **{"horizon": planner.alone.horizon} | planner.keys)
+        if settings.limits and isinstance(planner, Auto):
+            planner = planner.under_limits()
         recipe = cls(task, settings, planner, model, history=settings.history is True, lent=lent)
         recipe.announce()
         recipe._check_plant_keys()

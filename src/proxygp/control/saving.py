@@ -1,6 +1,6 @@
 """An agent's settings as plain data, and back. A file holds no code."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -30,7 +30,7 @@ _SHAPING = (
     "model",
     "seed",
 )
-_SAMPLED_REWARDS = 200
+_ROWS = 500
 
 
 def recipe_state(recipe: Recipe, seen: Transitions) -> dict[str, Any]:
@@ -51,22 +51,48 @@ def recipe_state(recipe: Recipe, seen: Transitions) -> dict[str, Any]:
 def pays_otherwise(state: dict[str, Any], recipe: Recipe, seen: Transitions) -> bool:
     """Whether the recipe's reward is another than the stored agent's, which a file cannot name."""
     before, now = state["paid"], _paid(recipe, seen)
-    if before is None or now is None:  # it was learned, or an earlier release did not note it
-        return state["task"]["functions"]["reward"] != recipe.task.state()["functions"]["reward"]
-    return not torch.allclose(before, now, 1e-4, 1e-6, equal_nan=True)
+    if before is not None and now is not None:
+        return _differ(before, now)
+    name = recipe.task.state()["functions"]["reward"]
+    if state["task"]["functions"]["reward"] != name:  # it was learned, or built in
+        return True
+    if state["value"] and now is not None and _differ(_sums(seen.rewards.split(_ROWS)), now[:1]):
+        recipe.task.warn_once(
+            "This file is from before agents noted their reward, so its value and policy are kept. "
+            "If reward= is a new one, retrain them with agent.learn(updates=10_000)."
+        )
+    return False
 
 
 @torch.no_grad()
 def _paid(recipe: Recipe, seen: Transitions) -> Tensor | None:
-    task = recipe.task
+    """A digest of what the reward gives for every step, under the first target and the last."""
+    task, device = recipe.task, resolve_device(recipe.model.device, cpu_is_faster=True)
     if task.reward is None or not seen.size or not recipe.knows_targets:
         return None
-    rows = seen.take(torch.linspace(0, seen.size - 1, _SAMPLED_REWARDS).long())
-    steps = rows.states, rows.actions[:, : task.actions.columns], rows.next_states
-    aim = {"target": recipe.targets[0]} if task.wants_target and recipe.targets is not None else {}
-    device = resolve_device(recipe.model.device, cpu_is_faster=True)
-    parts = (part.float().to(device) for part in steps)
-    return task.reward(*parts, **{k: v.float().to(device) for k, v in aim.items()}).cpu().double()
+    aims: list[dict[str, Tensor]] = [{}]
+    if task.wants_target and recipe.targets is not None:
+        aims = [{"target": own.float().to(device)} for own in recipe.targets[[0, -1]]]
+    steps = seen.states, seen.actions[:, : task.actions.columns], seen.next_states
+    blocks = [*zip(*(part.split(_ROWS) for part in steps), strict=True)]
+    return torch.cat(
+        [
+            _sums(
+                task.repeat * task.reward(*(p.float().to(device) for p in b), **aim) for b in blocks
+            )
+            for aim in aims
+        ]
+    )
+
+
+def _sums(blocks: Iterable[Tensor]) -> Tensor:
+    """`[1, blocks, 2]`: of the rewards, and of their sizes."""
+    each = (torch.stack([own, own.abs()]).double().nansum(1).cpu() for own in blocks)
+    return torch.stack([*each])[None]
+
+
+def _differ(before: Tensor, now: Tensor) -> bool:
+    return bool(((before - now).abs() > 1e-5 * before[..., 1:] + 1e-6).any())
 
 
 def stored_state(path: PathLike, env: Env | None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The same stack, in C++."""
 
+import copy
 import ctypes
 from collections.abc import Callable
 from functools import cache, partial
@@ -43,7 +44,8 @@ class CompiledStack(Stack):
     _kept = torch.empty(0)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._forward(x, None)
+        y: Tensor = _Followed.apply(x, self) if x.requires_grad else self._forward(x, None)
+        return y
 
     def forward(self, x: Tensor) -> Tensor:
         shape = self.shape
@@ -59,7 +61,7 @@ class CompiledStack(Stack):
     def input_slopes(self, slopes: Tensor, last: int) -> Tensor:
         each = slopes.new_empty(*slopes.shape[:2], last)
         self._backward(slopes, each.data_ptr(), last)
-        return each.sum(0)
+        return each.unflatten(0, (len(self._x), -1)).sum(1)
 
     def _forward(self, x: Tensor, kept: int | None) -> Tensor:
         shape, (groups, rows, inputs) = self.shape, x.shape
@@ -84,6 +86,21 @@ class CompiledStack(Stack):
         arrays = self.weights.data_ptr(), self._gradients.data_ptr(), kept
         stack = _Stack(*arrays, *_sizes(self.shape), native_threads())
         _function(load_library(_SOURCE, _trial), name)(stack, *arguments)
+
+
+class _Followed(torch.autograd.Function):
+    """A call that autograd can follow back to its inputs."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, stack: CompiledStack) -> Tensor:
+        ctx.stack = copy.copy(stack)  # with a memory of its own for this pass
+        ctx.stack._kept = CompiledStack._kept
+        y: Tensor = ctx.stack.forward(x)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor, None]:
+        return ctx.stack.input_slopes(slopes, ctx.stack.shape.inputs), None
 
 
 @cache

@@ -119,9 +119,9 @@ class Stack:
         (self._gradients,) = torch.autograd.grad(y, weights, slopes)
 
     def input_slopes(self, slopes: Tensor, last: int) -> Tensor:
-        """The loss's slopes by the `last` inputs of a single group, `[rows, last]`."""
+        """The loss's slopes by the `last` inputs, `[groups, rows, last]`."""
         y, _, x = self._pass
-        return torch.autograd.grad(y, x, slopes)[0][0, :, -last:]
+        return torch.autograd.grad(y, x, slopes)[0][..., -last:]
 
     def descend(self, rate: float, decay: float = 0, pull: float = 0) -> None:
         """One step of Adam, in units of `scales`.

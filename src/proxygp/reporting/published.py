@@ -1,6 +1,7 @@
 """Other methods' returns, from a table of `task,method,env_steps,return`."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -33,7 +34,10 @@ def read_published(path: Path, ids: Mapping[str, str]) -> tuple[pd.DataFrame, li
     rows = pd.DataFrame(columns)
     found = {task: rows[rows.task.map(_folded).isin(_names(id_))] for task, id_ in ids.items()}
     if lacking := ", ".join(task for task, own in found.items() if own.empty):
-        notes.append(f"Nothing is published for {lacking}. It has {', '.join(rows.task.unique())}.")
+        notes.append(f"Nothing is published for {lacking}.")
+    unused = rows.drop(pd.concat(found.values()).index).task.unique()
+    if len(unused):
+        notes.append(f"Left out, since no run has their task: {', '.join(unused)}.")
     rows = pd.concat(own.assign(task=task) for task, own in found.items())
     means = rows.groupby(["task", "method", "env_steps"], as_index=False).mean()
     return means, [f"{path}: {note}" for note in notes]
@@ -47,4 +51,4 @@ def _names(env_id: str) -> set[str]:
 
 def _folded(name: str) -> str:
     """Separators stay, since `cartpole-swingup` and `CartpoleSwingUp` are different tasks."""
-    return re.sub(r"[\s_-]+", "-", name.casefold())
+    return re.sub(r"[\s_.‐-―−-]+", "-", unicodedata.normalize("NFKC", name).casefold()).strip("-")

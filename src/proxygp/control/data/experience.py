@@ -29,6 +29,9 @@ class Transitions(NamedTuple):
     def take(self, index: slice | Tensor) -> "Transitions":
         return Transitions(*(part[index] for part in self))
 
+    def evenly(self, count: int) -> "Transitions":
+        return self.take(torch.linspace(0, self.size - 1, count).long())
+
     def whole(self) -> "Transitions":
         """Those in which no reading is missing."""
         return self.take((self.states + self.next_states).isfinite().all(1))

@@ -58,16 +58,27 @@ class SquashedGaussian(Head):
     def judged(
         self, y: Tensor, normal: Tensor, x: Tensor, critics: Stack, temperature: Tensor | None
     ) -> tuple[Tensor, Advice | None]:
-        action, deviation, bounded = self._parts(y, normal)
-        inputs = torch.cat([x, action], 1)[None]
+        parts = self._parts(y, normal)
+        inputs = torch.cat([x, parts[0]], 1)[None]
         if temperature is None:
             return critics(inputs), None
-        values, squash = critics.forward(inputs), 1 - action * action
+        values = critics.forward(inputs)
         by_action = critics.input_slopes(torch.full_like(values, -1 / len(values)), self.size)
+        return values, self._advice(parts, normal, by_action[0], temperature)
+
+    def advised(self, y: Tensor, normal: Tensor, by_action: Tensor, temperature: Tensor) -> Advice:
+        """Given the loss's slopes by the points that were `drawn`."""
+        return self._advice(self._parts(y, normal), normal, by_action, temperature)
+
+    def _advice(
+        self, parts: tuple[Tensor, ...], normal: Tensor, by_action: Tensor, temperature: Tensor
+    ) -> Advice:
+        action, deviation, bounded = parts
+        squash = 1 - action * action
         by_mean = torch.addcmul(2 * temperature * action, by_action, squash)
         by_width = (by_mean * deviation * normal - temperature) * (2.5 * (1 - bounded * bounded))
         entropy = (deviation * (squash + 1e-6)).log().mean() + math.log(math.tau * math.e) / 2
-        return values, Advice(torch.cat([by_mean, by_width], 1), entropy)
+        return Advice(torch.cat([by_mean, by_width], 1), entropy)
 
     def _parts(self, y: Tensor, normal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mean, bounded = y[:, : self.size], y[:, self.size :].tanh()

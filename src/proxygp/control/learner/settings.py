@@ -37,6 +37,10 @@ class LearnerSettings(Keys):
     rewarding: Share = 0.2
     openings: Share = 0.1
 
+    traced: Whole = 64
+    trace_steps: Annotated[int, up_to(1000)] = 5
+    trace_every: Count = 4
+
     boldness: Annotated[float | None, partial(checks.number, most=1)] = None
     tolerance: Positive = 0.02
     surplus: Positive = 0.05

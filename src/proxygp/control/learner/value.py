@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -12,9 +13,10 @@ from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.features import Features
-from proxygp.control.learner.heads import Head
+from proxygp.control.learner.heads import Advice, Head, SquashedGaussian
 from proxygp.control.learner.imagination import imagined, starts
 from proxygp.control.learner.temper import Temper
+from proxygp.control.learner.tracing import action_slopes, is_traceable
 from proxygp.control.objective.objective import Objective
 from proxygp.control.settings import AgentSettings
 from proxygp.control.task.task import Task
@@ -34,6 +36,7 @@ class Value:
     """Soft actor-critic, but for its targets: they lie between the critics, with no entropy.
 
     Imagined steps are drawn afresh for each round, so they always follow the present policy.
+    Some of the policy's updates follow a rollout's gradient in place of the critics'.
     `policy`, which acts, is a running mean of the one that learns.
     """
 
@@ -111,7 +114,7 @@ class Value:
         rows = updates / keys.updates_per_row or fresh.size
         counts = rounds(rows, keys.updates_per_row, self._size, math.inf)
         drawn = self.temper.between(keys.sober_noise, keys.bold_noise)
-        objective = replace(objective, world=objective.world.drawing(drawn))
+        objective = replace(objective, world=objective.world.drawing(drawn), discount=self.discount)
         window = self.temper.between(keys.averaging_rows, 0) * keys.updates_per_row
         for done, count in enumerate(
             watched(counts, "Learning the policy", self._settings.progress)
@@ -123,7 +126,11 @@ class Value:
             table, steps = new._steps(
                 situations(), objective, count, generator, steps if updates else None
             )
-            new.metrics = new._train(table, count, pace, generator)
+            # With no real steps to correct the world, its gradients lead the policy to its errors.
+            traces = not updates and keys.traced and isinstance(self.head, SquashedGaussian)
+            trace = partial(new._traced, steps.states, objective, generator)
+            traced = trace if traces and is_traceable(objective, steps) else None
+            new.metrics = new._train(table, count, pace, generator, traced)
             share = 1 if updates or not window else -math.expm1(-count / window)
             new.policy.weights.lerp_(new._actor.weights, share)
         measured = {
@@ -195,7 +202,12 @@ class Value:
         return rows.where(finite, spare), steps
 
     def _train(
-        self, table: Tensor, updates: int, pace: float, generator: torch.Generator
+        self,
+        table: Tensor,
+        updates: int,
+        pace: float,
+        generator: torch.Generator,
+        traced: Callable[[], Advice] | None = None,
     ) -> Metrics:
         keys, actor, critics, size = self._keys, self._actor, self._critics, self.features.size
         self._follow_scale(table[:, -2])
@@ -215,15 +227,13 @@ class Value:
         for batch in zip(x, after, gains, onward, self._normal(rows.shape, generator), strict=True):
             now, then, gain, going_on, normal = batch
             improves = critics.steps % keys.policy_every == 0
+            if traced and critics.steps % keys.trace_every == 0:
+                improves, entropy = False, self._improve(traced(), rate)
             y = (actor.forward if improves else actor)(then)[0]
             temperature = self._temperature if improves else None
             each, advice = self.head.judged(y, normal, then[0], self._targets, temperature)
             if advice is not None:
-                actor.backward(advice.slopes[None])
-                actor.descend(rate, keys.weight_decay)
-                lack, entropy = (self.head.entropy - advice.entropy).clamp_(-1, 1), advice.entropy
-                self._temperature = lack.mul_(_TEMPERATURE_RATE).exp_().mul_(self._temperature)
-                self._temperature.clamp_(1e-7, 1)
+                entropy = self._improve(advice, rate)
             later = each.amin(0).lerp_(each.amax(0), optimism).clamp_(low, high)
             errors = critics.forward(now) - torch.addcmul(gain, going_on, later)
             critics.backward(errors.clamp(-_LARGEST_ERROR, _LARGEST_ERROR))
@@ -236,6 +246,36 @@ class Value:
             "policy/entropy": entropy,
             "policy/temperature": self._temperature,
         }
+
+    def _improve(self, advice: Advice, rate: float) -> Tensor:
+        """After the actor's `forward`. Returns the entropy."""
+        self._actor.backward(advice.slopes[None])
+        self._actor.descend(rate, self._keys.weight_decay)
+        lack = (self.head.entropy - advice.entropy).clamp_(-1, 1)
+        self._temperature = lack.mul_(_TEMPERATURE_RATE).exp_().mul_(self._temperature)
+        self._temperature.clamp_(1e-7, 1)
+        return advice.entropy
+
+    def _traced(self, visited: Tensor, objective: Objective, generator: torch.Generator) -> Advice:
+        """From rollouts that start at some of the `visited` states, and end on the value."""
+        keys, head = self._keys, self.head
+        assert isinstance(head, SquashedGaussian)
+        rows = torch.randint(len(visited), (keys.traced,), generator=generator).to(self._device)
+        normal = self._normal((keys.trace_steps + 1, keys.traced), generator)
+
+        def policy(t: int, states: Tensor) -> Tensor:
+            return head.drawn(self._actor(self.features(states)[None])[0], normal[t])
+
+        def value(states: Tensor, points: Tensor) -> Tensor:
+            x = torch.cat([self.features(states), points], 1)
+            return self._targets(x[None]).mean(0)[:, 0].double() * self._unit
+
+        states, slopes = action_slopes(
+            objective, visited[rows], policy, value, keys.trace_steps, generator
+        )
+        y = self._actor.forward(self.features(states.flatten(0, 1)).nan_to_num_()[None])[0]
+        by_action = slopes.flatten(0, 1) / -self._unit.float()
+        return head.advised(y, normal.flatten(0, 1), by_action, self._temperature)
 
     def _follow_scale(self, gains: Tensor) -> None:
         """The critics count in tens of the gains' RMS, and keep their values as that changes."""

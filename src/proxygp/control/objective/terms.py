@@ -50,7 +50,7 @@ class Shyness:
     """A cost for more doubt than the world has on nearly all of its own rows."""
 
     def __init__(self, world: World, seen: Transitions, price: float) -> None:
-        rows = seen.take(torch.linspace(0, seen.size - 1, _DOUBTED_ROWS).long())
+        rows = seen.evenly(_DOUBTED_ROWS)
         steps = world.step(rows.states.to(world.device), rows.actions.to(world.device), True)
         self._price, self._usual = price, 0 if steps.doubt is None else steps.doubt.quantile(_SURE)
 
@@ -68,7 +68,7 @@ class Straying:
     """
 
     def __init__(self, world: World, seen: Transitions, weight: float) -> None:
-        rows = seen.take(torch.linspace(0, seen.size - 1, _PROBES).long())
+        rows = seen.evenly(_PROBES)
         steps, states, actions = world.seen.deviation(), rows.states, rows.actions
         moves = torch.cat([0 * steps[None], steps.diag()]).to(world.device)
         states, actions = states.to(world.device), actions.to(world.device)

@@ -6,19 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from proxygp.control.planners.base import PLANNERS
+from proxygp.control.planners.base import PLANNERS, Sampling
 from proxygp.control.planners.icem import ICEM
 from proxygp.control.planners.refining import shifted
 from proxygp.control.settings import AUTO
 
-_GUIDED: dict[str, Any] = {
-    "horizon": 3,
-    "trajectories": 32,
-    "iterations": 2,
-    "noise_range": 1.0,
-    "noise_color": 0.0,
-}
-_GUIDED |= {"elite_fraction": 0.125, "momentum": 0.0}
+_GUIDED: dict[str, Any] = {"horizon": 3, "trajectories": 32, "iterations": 2, "momentum": 0.0}
+_GUIDED |= {"noise_range": 1.0, "noise_color": 0.0, "elite_fraction": 0.125}
 
 
 @dataclass(frozen=True)
@@ -26,6 +20,13 @@ class _Fading(ICEM):
     def _carried(self, mean: Tensor, elites: Tensor) -> tuple[Tensor, Tensor]:
         """An offset fades, and the policy's own plan is always tried."""
         return shifted(mean) / 2, torch.cat([0 * mean, shifted(elites)], -1)
+
+
+@dataclass(frozen=True)
+class _Averaging(_Fading):
+    def _chosen(self, elites: Tensor) -> Tensor:
+        """The best of many plans is often the one whose value errs most."""
+        return elites[0].mean(-1)
 
 
 class Auto:
@@ -36,11 +37,16 @@ class Auto:
     """
 
     def __init__(self, name: str = AUTO, **keys: Any) -> None:
-        self.name, self.keys = (
-            name,
-            {key: value for key, value in keys.items() if value is not None},
-        )
-        kind = ICEM if name == AUTO else PLANNERS[name]
-        sizes = {key.name: _GUIDED[key.name] for key in fields(kind) if key.name in _GUIDED}
-        self.alone = kind(**self.keys)
-        self.guided = (_Fading if kind is ICEM else kind)(**sizes | self.keys)
+        self.name, self.keys = name, {k: value for k, value in keys.items() if value is not None}
+        self._kind = ICEM if name == AUTO else PLANNERS[name]
+        self.alone, self.guided = self._kind(**self.keys), self._guided(_Averaging)
+
+    def under_limits(self) -> "Auto":
+        """Short plans would see a limit too late, and a mean of plans has not been checked."""
+        guarded = Auto(self.name, **{"horizon": self.alone.horizon} | self.keys)
+        guarded.guided = guarded._guided(_Fading)
+        return guarded
+
+    def _guided(self, for_icem: type[ICEM]) -> Sampling:
+        sizes = {key.name: _GUIDED[key.name] for key in fields(self._kind) if key.name in _GUIDED}
+        return (for_icem if self._kind is ICEM else self._kind)(**sizes | self.keys)

@@ -43,11 +43,14 @@ class ICEM(Refining):
                 elites = plans[..., best[: max(1, int(scores.isfinite().sum()))]]
                 mean = elites.mean(-1, keepdim=True).lerp(mean, self.momentum)
                 std = elites.std(-1, keepdim=True, correction=0).lerp(std, self.momentum)
-            action = elites[0, :, 0]
+            action = self._chosen(elites)
             mean, elites = self._carried(mean, elites)
             return action
 
         return act
+
+    def _chosen(self, elites: Tensor) -> Tensor:
+        return elites[0, :, 0]
 
     def _carried(self, mean: Tensor, elites: Tensor) -> tuple[Tensor, Tensor]:
         """What the next step's search starts from."""

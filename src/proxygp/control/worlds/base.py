@@ -49,6 +49,7 @@ class World(ABC):
     paths = 1
     information_price = 0.0  # in units of reward, for a nat
     compiled = True  # False where PyTorch does the heavy work, and should have the threads
+    smooth = False  # whether autograd can follow a step
     drawn = 1.0  # the share of its calibrated noise that a step with `noise` draws
     shown: Tensor | None = None  # False for the first entries that are only noise
 
@@ -112,7 +113,7 @@ class World(ABC):
         noise: torch.Generator | None = None,
     ) -> Steps:
         """From float64 `[trajectories, state]`. With `noise`, what cannot be predicted is drawn."""
-        return self._judged(self.move(states, actions, curious, noise), states[0])
+        return self.judged(self.move(states, actions, curious, noise), states[0])
 
     def closed_loop(
         self,
@@ -122,12 +123,12 @@ class World(ABC):
         curious: bool,
     ) -> Steps:
         """`shape` is (horizon, trajectories), and `controller` maps time and states to actions."""
-        return self._judged(self._stepped(start, controller, shape, curious, None), start)
+        return self.judged(self._stepped(start, controller, shape, curious, None), start)
 
     def open_loop(self, start: Tensor, curious: bool) -> Callable[[Tensor], Steps]:
         """Follows actions `[horizon, trajectories, columns]`."""
         follow = self.follow(start, curious)
-        return lambda actions: self._judged(follow(actions), start)
+        return lambda actions: self.judged(follow(actions), start)
 
     def follow(
         self, start: Tensor, curious: bool, drift: Tensor | None = None
@@ -186,7 +187,7 @@ class World(ABC):
     def _targets_of(self, steps: Steps) -> Tensor | None:
         return None
 
-    def _judged(self, steps: Steps, near: Tensor) -> Steps:
+    def judged(self, steps: Steps, near: Tensor) -> Steps:
         # All steps are judged at once, which keeps users' code out of the inner loop.
         return self.outcomes(self._by_users_functions(steps, near))
 

@@ -29,6 +29,11 @@ class Layout(NamedTuple):
         leading = torch.arange(size if size <= keys.own_networks else 0)
         return cls(leading, torch.ones(size, dtype=torch.bool), torch.zeros(size))
 
+    @property
+    def mask(self) -> Tensor | None:
+        """`shown`, if it hides anything."""
+        return None if self.shown.all() else self.shown
+
     def screened(self, rows: Transitions, scaling: Scaling, keys: WorldSettings) -> Self:
         size = len(self.shown)
         if size <= keys.own_networks or not keys.own_networks:

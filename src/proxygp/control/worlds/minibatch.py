@@ -1,4 +1,4 @@
-"""Learns the world of long runs, at a cost for each step that does not grow with the data."""
+"""Learns the world of long runs, at a cost for each step that hardly grows with the data."""
 
 import copy
 import time
@@ -23,9 +23,9 @@ from proxygp.model.tuning import Tuning
 from proxygp.runtime import stream
 from proxygp.settings import Settings
 
-_SCREENED_ROWS = 3000
+_SCREENED_ROWS, _SCORED_ROWS = 3000, 3000
 _REARRANGED_ROWS = 300  # whose training entries get when they come to lead
-_HELD_OUT = 0.05  # of rows that come all at once, to calibrate on before they are learned
+_AT_ONCE, _HELD_OUT = 1000, 0.05
 
 
 class NetworkDynamics:
@@ -60,11 +60,31 @@ class NetworkDynamics:
         return self._tuning.report() if self._tuning else None
 
     def learned(self, seen: Transitions) -> Self:
-        if (
-            not self.rows
-            and (held := min(self.calibration.window, round(_HELD_OUT * seen.size))) > 50
-        ):
-            return self.learned(seen.take(slice(-held))).learned(seen)
+        """A long log is met in stages, as a run would meet it. Its last rows calibrate."""
+        ends = [seen.size]
+        if not self.rows and seen.size > _AT_ONCE:
+            ends.append(seen.size - min(self.calibration.window, round(_HELD_OUT * seen.size)))
+            while ends[-1] > _AT_ONCE:
+                ends.append(ends[-1] // 3)
+        new, spent = self, dict.fromkeys(("tune_seconds", "fit_seconds", "fit_steps"), 0.0)
+        for end in reversed(ends):
+            new = new._updated(seen.take(slice(end)))
+            spent = {key: total + float(new.metrics[key]) for key, total in spent.items()}
+        new.metrics |= spent
+        return new
+
+    def state(self) -> dict[str, Any]:
+        own = {"tuning": self.prior_report, "tuned_rows": self._tuned_rows}
+        errors = {"errors": self.calibration.errors}
+        return own | errors | self._outcomes.state() | self._motion.state()
+
+    def restore(self, state: dict[str, Any], seen: Transitions) -> None:
+        self._tuned_rows, self.calibration.errors = state["tuned_rows"], state["errors"]
+        self._tuning = state["tuning"] and Tuning.from_report(state["tuning"])
+        self._outcomes.restore(state, seen)
+        self._motion.restore(state)
+
+    def _updated(self, seen: Transitions) -> Self:
         new, started = copy.copy(self), time.perf_counter()
         for cached in ("world", "prior_report"):
             vars(new).pop(cached, None)
@@ -79,21 +99,10 @@ class NetworkDynamics:
         new.metrics["fit_seconds"] = time.perf_counter() - started - tuning
         return new
 
-    def state(self) -> dict[str, Any]:
-        own = {"tuning": self.prior_report, "tuned_rows": self._tuned_rows}
-        errors = {"errors": self.calibration.errors}
-        return own | errors | self._outcomes.state() | self._motion.state()
-
-    def restore(self, state: dict[str, Any], seen: Transitions) -> None:
-        self._tuned_rows, self.calibration.errors = state["tuned_rows"], state["errors"]
-        self._tuning = state["tuning"] and Tuning.from_report(state["tuning"])
-        self._outcomes.restore(state, seen)
-        self._motion.restore(state)
-
     def _scores(self, before: NetworkWorld | None, fresh: Transitions) -> Metrics:
         if before is None:
             return {}
-        fresh = fresh.take(slice(-_SCREENED_ROWS, None))
+        fresh = fresh.take(slice(-_SCORED_ROWS, None))
         changes = state_changes(fresh.states, fresh.next_states, self.task.angles)
         predicted, learn = (
             before.moments(fresh.states, fresh.actions),
@@ -115,7 +124,8 @@ class NetworkDynamics:
         order = torch.randperm(seen.size, generator=stream(model.seed, "twin's rows", seen.size))
         layout = motion.layout.screened(seen.take(order[:_SCREENED_ROWS]), scaling, keys)
         given = None if earlier else self._tuning
-        if given is not None and layout is not motion.layout:
+        # A long run's file names its leading entries. A short run's has them all.
+        if given and layout is not motion.layout and len(given.outputs) <= keys.own_networks:
             leading = torch.tensor(
                 sorted(int(o.name.removeprefix("state_")) for o in given.outputs)
             )
@@ -146,7 +156,5 @@ class NetworkDynamics:
             rows = seen.sample(shape, generator, keys.latest, openings, keys.openings)
             for x, y in zip(*self._outcomes.scaling.table(seen.take(rows)), strict=True):
                 motion.fit(x, y, rate * next(rates), pull)
-        self._outcomes.trained(
-            seen, fresh, None if motion.layout.shown.all() else motion.layout.shown
-        )
+        self._outcomes.trained(seen, fresh, motion.layout.mask)
         return sum(counts)

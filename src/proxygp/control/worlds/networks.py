@@ -15,19 +15,17 @@ _MOST_FACTOR = 4.0  # wider noise and doubt would mislead more than they warn
 
 
 class NetworkWorld(World):
+    smooth = True
+
     def __init__(self, motion: Motion, outcomes: Outcomes, factor: Tensor, margin: float) -> None:
         """`factor` calibrates each entry's variance. States stay within `margin` deviations of
         the range seen, since beyond it networks only make things up."""
         scaling, seen = outcomes.scaling, outcomes.scaling.seen.states
         super().__init__(scaling.task, seen, motion.device)
-        self._motion, self._outcomes, self._scaling, self._factor = (
-            motion,
-            outcomes,
-            scaling,
-            factor,
-        )
+        self._motion, self._outcomes = motion, outcomes
+        self._scaling, self._factor = scaling, factor
         self.paths, self.compiled = motion.members, Stack not in map(type, motion.stacks.values())
-        self.shown = None if motion.layout.shown.all() else motion.layout.shown
+        self.shown = motion.layout.mask
         self.information_price = price_of_information(scaling.seen.running)
         reach, flags = margin * seen.deviation(), seen.two_valued()
         reach[self.task.angles] = torch.inf
@@ -73,7 +71,7 @@ class NetworkWorld(World):
             doubt = (self._motion.of_leading(change) - rival).square_() @ self._precision
         if noise is not None:
             draws = torch.randn(change.shape, generator=noise).to(self.device)
-            deviation = heads[1].flatten(0, 1)[:count].clamp(*LOG_NOISE).exp_()
+            deviation = heads[1].detach().flatten(0, 1)[:count].clamp(*LOG_NOISE).exp_()
             change = torch.addcmul(change, deviation, draws.mul_(self._widths), value=self.drawn)
         after = self._scaling.after(states, change)
         if len(self._flags):

@@ -18,6 +18,7 @@ from proxygp.control.task.task import Task
 from proxygp.control.worlds.base import Steps
 from proxygp.control.worlds.scaling import STILL, Scaling, between, joined
 from proxygp.control.worlds.schedule import falling_rate, rounds
+from proxygp.control.worlds.walls import Walls
 from proxygp.model.scaling import Scaler
 from proxygp.nets.compiled import stack_maker
 from proxygp.nets.stack import Shape
@@ -27,7 +28,7 @@ from proxygp.settings import Settings
 _MARGIN = 0.25
 _PATIENCE = 20  # rows, after which information is worth half as much
 _MOST_EXTRA_STEPS, _EXTRA_ROWS = 200, 100  # an update on so few rows takes that many steps
-_FULL_DECAY_ROWS = 1000
+_FULL_DECAY_ROWS, _ENDINGS = 1000, 1 / 32
 
 
 def plausible(*seen: Spread) -> tuple[float, float]:
@@ -70,7 +71,8 @@ class Outcomes:
         x = self._inputs(steps.states, steps.actions, steps.next_states)
         y = self._network(x.view(1, -1, x.shape[-1])).view(*x.shape[:-1], 3).double()
         if ends:
-            steps = steps._replace(ending=y[..., 2].sigmoid())
+            odds = torch.cat([y[..., 2:], self._walls.odds(steps.next_states)], -1)
+            steps = steps._replace(ending=odds.amax(-1).sigmoid())
         if self.task.reward is not None:
             return steps
         running, final = self._rewards.undo(y[..., :2]).unbind(-1)
@@ -86,6 +88,7 @@ class Outcomes:
         new, old = copy.copy(self), self.scaling
         new._network, new.rows = self._network.copy(), seen.size
         new._adopt(old.including(seen.take(slice(self.rows, None))))
+        new._find_walls(seen)
         if self.rows:
             each = (
                 joined(s.features.scaler, s.features.scaler, s.change) for s in (old, new.scaling)
@@ -110,12 +113,20 @@ class Outcomes:
         generator, openings = stream(self._seed, "outcome batches", seen.size), seen.openings()
         rates = falling_rate(sum(counts), network.steps)
         decay = keys.outcome_decay * min(1, _FULL_DECAY_ROWS / seen.size)
+        ends = seen.terminated.nonzero()[:, 0]
+        # Endings are too rare to learn their rewards from. More of them teach that and no more.
+        extra = int(2 * keys.batch * _ENDINGS) * bool(len(ends))
         for count in counts:
             rows = seen.sample(
                 (count, 2 * keys.batch), generator, keys.latest, openings, keys.openings
             )
+            if extra:
+                rows[:, :extra] = ends[
+                    torch.randint(len(ends), (count, extra), generator=generator)
+                ]
             _, states, actions, rewards, after, ended = (p.to(self.device) for p in seen.take(rows))
             weights = torch.stack([1 - ended, ended, 3 * torch.ones_like(ended)], -1).float()
+            weights[:, :extra, 2] = 0
             targets = torch.cat([self._rewards.apply(rewards[..., None]), ended[..., None]], -1)
             targets, x = targets.float() * (weights > 0), self._inputs(states, actions, after)
             for step in range(count):
@@ -132,6 +143,11 @@ class Outcomes:
         self.rows = state["rows"]
         self._network.restore(state["outcomes"])
         self._adopt(self.scaling.restored(state))
+        self._find_walls(seen.take(slice(self.rows)))
+
+    def _find_walls(self, seen: Transitions) -> None:
+        walls = Walls.of(seen, self.scaling.change.scale)
+        self._walls = Walls(*(part.to(self.device) for part in walls))
 
     def _adopt(self, scaling: Scaling) -> None:
         self.scaling, rewards = scaling, scaling.seen[2:]
