@@ -6,5 +6,7 @@ unset PYTHONDONTWRITEBYTECODE  # or every process that a test starts compiles to
 scripts/setup.sh dev mujoco dm_control box2d onnx botorch
 .venv/bin/ruff check .
 .venv/bin/ruff format --check .
-.venv/bin/mypy
+.venv/bin/mypy &
+types=$!
 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal "$@"
+wait "$types"

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import torch
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # as the command does
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -38,10 +38,8 @@ def world(run: Path, variant: str, seed: int, rows: int) -> dict[str, float]:
     seen = read_transitions(run / "transitions.csv", agent.task).take(slice(rows))
     dynamics, errors, covered = agent.dynamics, [], []
     for end in range(FIRST, seen.size, BATCH):
-        dynamics, fresh = (
-            dynamics.learned(seen.take(slice(end))),
-            seen.take(slice(end, end + BATCH)),
-        )
+        dynamics = dynamics.learned(seen.take(slice(end)))
+        fresh = seen.take(slice(end, end + BATCH))
         assert dynamics.world is not None
         mean, deviation = dynamics.world.predicted(fresh.states, fresh.actions)
         errors.append(mean - fresh.next_states)

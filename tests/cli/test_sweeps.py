@@ -226,7 +226,8 @@ def test_plot_pairs_seeds_and_reports_what_is_missing(proxygp, capsys):
     assert Image.open(plot / "comparison.png").width > 500
 
 
-def test_figure_3_10_runs_under_its_unquoted_name_and_resumes(proxygp):
+def test_figure_3_10_runs_under_its_unquoted_name_and_resumes(proxygp, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     settings = (*proxygp.tiny[1:], "name=3.10", "seeds=[4,5]")
     run = proxygp("figure", *settings, "episodes=4")
     proxygp("figure", "name=3.10", "resume=run", "episodes=5", into=None)

@@ -194,7 +194,8 @@ def test_an_update_reads_nothing_back_from_its_device(monkeypatch, size):
     monkeypatch.setattr("proxygp.nets.compiled.resolve_device", lambda *_, **__: meta)
     env = Puck()
     env.observation_space = gymnasium.spaces.Box(-9, 9, (size,))
-    agent = Agent(env, angles=[0], **KEYS | {"world": {"own_networks": 4}, "prior": "default"})
+    keys = {"world": {"own_networks": 4}, "learner": {"rollout": 2, "trace_steps": 1}}
+    agent = Agent(env, angles=[0], prior="default", **KEYS | keys)
     rows = torch.rand(60, 2 * size + 2, generator=torch.Generator().manual_seed(0)).double()
     states, after, actions, rewards = rows.split([size, size, 1, 1], 1)
     ended = (rewards[:, 0] > 0.9).double()

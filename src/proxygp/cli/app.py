@@ -1,5 +1,7 @@
 """Runs one command under Hydra, and turns Hydra's complaints into plain messages."""
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -44,10 +46,8 @@ def run_app(command: str, arguments: Sequence[str]) -> None:
         return _run_job(command, config)
 
     app = hydra.main("pkg://proxygp.conf", command, version_base="1.3")(task)
-    original, sys.argv = (
-        sys.argv,
-        [f"proxygp {command}", *for_hydra(with_replay(command, arguments))],
-    )
+    original = sys.argv
+    sys.argv = [f"proxygp {command}", *for_hydra(with_replay(command, arguments))]
     try:
         # Without this, Hydra would print a traceback for every error itself.
         with (
@@ -69,6 +69,9 @@ def run_app(command: str, arguments: Sequence[str]) -> None:
 
 def _run_job(command: str, config: DictConfig) -> float | None:
     """This is what launchers run, perhaps in another process. Sweepers optimise its result."""
+    # Searching torch's objects for garbage takes a fifth of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     job = Job.current(command)
     try:
         job.config = settings = _typed(config)

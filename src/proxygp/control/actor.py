@@ -44,10 +44,8 @@ class Actor:
             self.watch.sift(seen)
         self.target: Any = None
         self._recipe, self._generator = recipe, generator
-        self._search, self._dither = (
-            Search(task.actions, generator),
-            Dither(task.actions, generator),
-        )
+        self._search = Search(task.actions, generator)
+        self._dither = Dither(task.actions, generator)
         self._advice: Tensor | None = None  # the fallback's, which is asked once for a decision
         self._handed_over: str | None = None
         self._decided = False

@@ -76,10 +76,8 @@ class Background:
     def _start(self) -> None:
         if hasattr(self, "_stop"):
             self._stop()
-        self._pool, self._sent = (
-            ProcessPoolExecutor(1, initializer=_serve, initargs=[os.getpid()]),
-            0,
-        )
+        self._pool = ProcessPoolExecutor(1, initializer=_serve, initargs=[os.getpid()])
+        self._sent = 0
         self._stop: Any = weakref.finalize(self, self._pool.shutdown, wait=False, kill_workers=True)
 
 

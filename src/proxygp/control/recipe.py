@@ -81,10 +81,8 @@ class Recipe:
         if rest and not by_keys:
             raise InputError(f"Give {min(rest)} to the planner that you made, not to the agent.")
         planner = build_planner(rest) if by_keys else checked_planner(planner)
-        model, settings = (
-            checked(replace(_model(model), seed=seed, **of_model)),
-            AgentSettings(**_by_index(own, task)),
-        )
+        model = checked(replace(_model(model), seed=seed, **of_model))
+        settings = AgentSettings(**_by_index(own, task))
         inputs = (
             task.observations.size + len(task.angles) * settings.angle_features + task.actions.size
         )
@@ -301,10 +299,8 @@ def _by_index(settings: dict[str, Any], task: Task) -> dict[str, Any]:
     if (limits := settings.get("limits")) is not None:
         settings["limits"] = by_place("limits", limits, task.names.observation)
     if hasattr(change := settings.get("max_action_change"), "keys"):
-        given, (low, high) = (
-            by_place("max_action_change", change, task.names.action),
-            task.actions.ends,
-        )
+        given = by_place("max_action_change", change, task.names.action)
+        (low, high) = task.actions.ends
         settings["max_action_change"] = [
             given.get(i, 2 * span) for i, span in enumerate((high - low).tolist())
         ]

@@ -57,10 +57,8 @@ class Ensemble(NamedTuple):
         generator: torch.Generator,
     ) -> Self:
         """Members that start as one linear model, on which the prior is centred."""
-        start, size = (
-            state_space(record, arx, taps.numbers, hidden, looped).float(),
-            record.outputs.shape[1],
-        )
+        start = state_space(record, arx, taps.numbers, hidden, looped).float()
+        size = record.outputs.shape[1]
         states = len(start)
         start[:, :states] -= torch.eye(states)
         reads = torch.cat([torch.ones(states), taps.scales, torch.ones(1)])

@@ -57,10 +57,8 @@ class Fit(NamedTuple):
     @classmethod
     def restored(cls, state: dict[str, Any]) -> Self:
         (inputs, outputs), (taps, model, *rest) = state["scalers"], state["ensemble"]
-        scalers, ensemble = (
-            (Scaler(*inputs), Scaler(*outputs)),
-            Ensemble(taps, Latent(*model), *rest),
-        )
+        scalers = (Scaler(*inputs), Scaler(*outputs))
+        ensemble = Ensemble(taps, Latent(*model), *rest)
         return cls(scalers, Span(*state["span"]), ensemble, state["errors"])
 
 

@@ -66,10 +66,8 @@ def step_responses(model: Simulator, logs: list[Log], i: int, period: float) -> 
     inputs, scalers = torch.cat([log.inputs for log in logs]), model.latent.scalers
     low, high = np.quantile(inputs[:, i], [0.25, 0.75])
     if high - low < 0.1 * scalers[0].scale[i]:
-        low, high = (
-            inputs[:, i].min(),
-            max(inputs[:, i].max(), inputs[:, i].min() + scalers[0].scale[i]),
-        )
+        low = inputs[:, i].min()
+        high = max(inputs[:, i].max(), inputs[:, i].min() + scalers[0].scale[i])
     logged = min(max(len(log.inputs) for log in logs), _MOST_STEPS // 3)
     base = scalers[0].mean.repeat(4 * logged, 1)
     base[:, i] = low

@@ -60,11 +60,8 @@ class Simulator(NamedTuple):
 
     def moments(self, log: Log, linear: bool) -> tuple[Tensor, Tensor]:
         """The mean and the deviation, of which the first rows are the log's outputs."""
-        each, given, scale = (
-            self.members(log, linear),
-            len(log.outputs),
-            self.latent.scalers[1].scale,
-        )
+        each, given = self.members(log, linear), len(log.outputs)
+        scale = self.latent.scalers[1].scale
         mean, spread = each.mean(1), (each / scale).var(1, correction=min(1, each.shape[1] - 1))
         mean[:given], spread[:given] = log.outputs.where(log.outputs.isfinite(), mean[:given]), 0
         errors = (self.linear if linear else self.latent).errors

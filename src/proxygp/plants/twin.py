@@ -174,10 +174,8 @@ class _Noise(NamedTuple):
     @classmethod
     def fit(cls, record: Record, rows: Tensor, j: int, order: int, reach: int, span: Span) -> Self:
         inputs = record.lagged(rows, torch.arange(reach * record.inputs.shape[1]))
-        past, y = (
-            record.past(rows, order)[:, j :: record.outputs.shape[1]],
-            record.outputs[rows + 1, j],
-        )
+        past = record.past(rows, order)[:, j :: record.outputs.shape[1]]
+        y = record.outputs[rows + 1, j]
         x = torch.cat([past, inputs, inputs.new_ones(len(rows), 1)], 1)
         weights = shrunk(x, y[:, None], order, span.looped * LOOP_SHRINKAGE)[:, 0]
         surprises, echo = y - x @ weights, torch.cat([torch.ones(1), -weights[:order]])

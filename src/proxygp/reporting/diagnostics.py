@@ -35,10 +35,8 @@ def draw_diagnostics(
     effect_of: Callable[[tuple[str, ...]], Effect],
 ) -> Figure:
     """Two rows for each target: its held-out forecasts or guesses, and then the effects."""
-    targets, parts = (
-        list(results)[:MAX_TARGETS],
-        dict(zip(inputs.columns, inputs.parts, strict=True)),
-    )
+    targets = list(results)[:MAX_TARGETS]
+    parts = dict(zip(inputs.columns, inputs.parts, strict=True))
     figure, axes = panels(2 * len(targets), _COLUMNS, (15, 7.2 * len(targets)))
     for i, target in enumerate(targets):
         top, bottom, own = axes[2 * i], axes[2 * i + 1], results[target]

@@ -65,11 +65,8 @@ def logs_of(seen: Transitions, actions: Actions, from_rest: bool = True) -> list
     """
     begins = (seen.episodes.diff() != 0) | (seen.terminated[:-1] > 0)
     breaks = begins | ~same(seen.next_states[:-1], seen.states[1:])
-    inputs, rest, logs = (
-        inputs_of(seen.actions, actions),
-        inputs_of(actions.rest[None], actions),
-        [],
-    )
+    inputs = inputs_of(seen.actions, actions)
+    rest, logs = inputs_of(actions.rest[None], actions), []
     for first, end in pairwise([0, *(breaks.nonzero()[:, 0] + 1).tolist(), seen.size]):
         outputs = torch.cat([seen.states[first:end], seen.next_states[end - 1 : end]])
         own, before = torch.cat([inputs[first:end], inputs[end - 1 : end]]), inputs[first].clone()

@@ -67,11 +67,8 @@ class PolicyMaker:
 
     @cached_property
     def _law(self) -> nn.Module:
-        knowledge, recipe, latent = (
-            self.knowledge,
-            self.knowledge.recipe,
-            self.knowledge.dynamics.world,
-        )
+        knowledge, recipe = self.knowledge, self.knowledge.recipe
+        latent = self.knowledge.dynamics.world
         task, world, seen = recipe.task, knowledge.world, knowledge.seen
         assert seen is not None
         if knowledge.value is not None and not self.anew:
@@ -104,11 +101,8 @@ class PolicyMaker:
         with torch.no_grad(), self.knowledge.threads():
             starts = self.knowledge.situations("export").states
             for trial in range(_TRIALS):
-                noise, act, path = (
-                    stream(seed, "export noise", trial),
-                    player(),
-                    trial % world.paths,
-                )
+                noise, act = stream(seed, "export noise", trial), player()
+                path = trial % world.paths
                 state = starts[torch.randint(len(starts), (), generator=noise)]
                 alive, taken = 1.0, []
                 for _ in range(_STEPS):

@@ -43,10 +43,8 @@ class Endings:
             for whole in (False, True)
         )
         self._whole = lower < _CLEARLY * cost - 1
-        self._weights, self._angles = (
-            (wider if self._whole else weights).to(device),
-            self._angles.to(device),
-        )
+        self._weights = (wider if self._whole else weights).to(device)
+        self._angles = self._angles.to(device)
         self._scaler = Scaler(*(part.to(device) for part in self._scaler))
 
     def probability(self, steps: Steps) -> Tensor:
@@ -66,11 +64,8 @@ class Prizes:
     """What a last step pays beyond the reward that runs on: a tuned GP of the whole step."""
 
     def __init__(self, ends: Transitions, prizes: Tensor, task: Task, device: torch.device) -> None:
-        self._low, self._high, self._actions = (
-            float(prizes.min()),
-            float(prizes.max()),
-            task.actions,
-        )
+        self._low, self._high = float(prizes.min()), float(prizes.max())
+        self._actions = task.actions
         if self._low < self._high:
             settings = Settings(posterior="gp", calibrate=False, device=str(device))
             x = self._inputs(Steps(ends.states, ends.actions, ends.next_states))

@@ -179,10 +179,8 @@ class LatentDynamics:
             )
             new.basis = seen.size
         else:
-            record, steps = (
-                Record(logs, fit.scalers, model.compiled),
-                _STEPS * (seen.size > self.basis),
-            )
+            record = Record(logs, fit.scalers, model.compiled)
+            steps = _STEPS * (seen.size > self.basis)
             fit = fit.trained(record, steps, stream(model.seed, "plant batches", seen.size))
         new._fit, new._loads, new.rows = fit, loads(fit, record), seen.size
         if self._judge is not None and (whole := seen.whole()).size > self._judge.rows:

@@ -104,20 +104,14 @@ class NetworkDynamics:
             return {}
         fresh = fresh.take(slice(-_SCORED_ROWS, None))
         changes = state_changes(fresh.states, fresh.next_states, self.task.angles)
-        predicted, learn = (
-            before.moments(fresh.states, fresh.actions),
-            self.settings.calibrate_online,
-        )
+        predicted = before.moments(fresh.states, fresh.actions)
+        learn = self.settings.calibrate_online
         return self.calibration.scored(changes, predicted, changes.shape[1], learn)
 
     def _tune(self, seen: Transitions) -> float:
         """Returns the seconds that it took."""
-        model, keys, motion, earlier = (
-            self._model,
-            self.settings.world,
-            self._motion,
-            self._tuned_rows,
-        )
+        model, keys, motion = self._model, self.settings.world, self._motion
+        earlier = self._tuned_rows
         if earlier and not (model.retune and seen.size >= keys.retune_growth * earlier):
             return 0.0
         started, scaling, self._tuned_rows = time.perf_counter(), self._outcomes.scaling, seen.size

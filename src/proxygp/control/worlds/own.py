@@ -165,10 +165,8 @@ class OwnDynamics:
         new._frozen, new._outcomes = self._lent.frozen(), self._outcomes.learned(seen)
         new._calibration, window = copy.copy(self._calibration), self._calibration.window
         # The first rows have no earlier world to be scored by.
-        world, fresh = (
-            self.world or new.world,
-            seen.take(slice(max(self.rows, seen.size - window), None)),
-        )
+        world = self.world or new.world
+        fresh = seen.take(slice(max(self.rows, seen.size - window), None))
         assert world is not None
         changes = state_changes(fresh.states, fresh.next_states, world.task.angles)
         predicted, new.metrics = world.moments(fresh.states, fresh.actions), {}

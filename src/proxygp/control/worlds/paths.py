@@ -32,16 +32,11 @@ class PathWorld(World):
         """
         super().__init__(task, Spread.of(seen.states), rollouts.device)
         self.paths, self.compiled, self._rollouts = paths, rollouts.compiled, rollouts
-        self._moments, self._coordinates, self._latest = (
-            moments,
-            rollouts.coordinates,
-            seen.take(slice(-1, None)),
-        )
+        self._moments, self._coordinates = moments, rollouts.coordinates
+        self._latest = seen.take(slice(-1, None))
         rewards, ended = Spread.of(running[:, None]), seen.terminated > 0
-        self.information_price, self._reward_range = (
-            price_of_information(rewards),
-            plausible(rewards),
-        )
+        self.information_price = price_of_information(rewards)
+        self._reward_range = plausible(rewards)
         self._endings = self._prizes = None
         if task.learns_termination and ended.any():
             self._endings = Endings(seen, task, self.device)

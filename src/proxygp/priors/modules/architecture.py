@@ -82,10 +82,8 @@ class ModuleArchitecture(Architecture):
         self, values: Values, x: Tensor, normals: dict[str, Tensor] | None = None
     ) -> Tensor:
         """`[rows, features]`, whose inner products estimate E[φ(a)·φ(b)]. Differentiable."""
-        parameters, head = (
-            self._scaled(values, normals or self._normals, x.device),
-            self.anatomy.head,
-        )
+        parameters = self._scaled(values, normals or self._normals, x.device)
+        head = self.anatomy.head
         step = max(16, _CHUNK_ACTIVATIONS // (self.draws * self.anatomy.activations))
         hidden = torch.cat([self.runner(parameters, part, head) for part in x.split(step)], 1)
         return hidden.transpose(0, 1).flatten(1).double() / math.sqrt(self.draws)

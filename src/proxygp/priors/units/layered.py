@@ -92,10 +92,8 @@ class LayeredUnit(Unit):
             hidden = hyper["hidden_weight_variance"]
             k_aa, k_ab, k_bias, k_hidden = (torch.full_like(k, start) for start in (0, 1, 0, 0))
             for layer in range(self.depth):
-                value_aa, value_ab = (
-                    by_aa * _variance_slope(k_aa, k_ab) + by_ab * k_aa,
-                    by_ab * k_ab,
-                )
+                value_aa = by_aa * _variance_slope(k_aa, k_ab) + by_ab * k_aa
+                value_ab = by_ab * k_ab
                 value_bias, value_hidden = (_chain(by_aa, by_ab, t) for t in (k_bias, k_hidden))
                 if layer < self.depth - 1:
                     k = bias + hidden * value + self.residual * k
