@@ -137,13 +137,17 @@ def test_evaluations_are_preferred_and_never_mixed_with_training(write_run, stud
 def test_published_names_meet_environment_ids(tmp_path):
     names = ["Ｈｏｐｐｅｒ", "Hopper-v4", "Walker2d", "walker.walk", "cartpole-swingup", "Mine-v0"]
     rows = [f'{name};"A, b";1000;{i},5' for i, name in enumerate(names)]
-    (path := tmp_path / "p.csv").write_text("\n".join(["Task;method;env_steps;return", *rows]))
+    (path := tmp_path / "p.csv").write_text(
+        "\n".join(["Task;method;env_steps;return", *rows]), "utf-8"
+    )
     ids = ["Hopper-v5", WALKER["id"], "proxygp/CartpoleSwingUp-v0", "module:Mine-v0"]
     table, notes = read_published(path, dict(zip(ids, ids, strict=True)))
     found = table.set_index("task")["return"].to_dict()
     assert found == {ids[0]: 0.5, ids[1]: 3.5, ids[3]: 5.5}
     assert f"Nothing is published for {ids[2]}" in notes[-2]
     assert notes[-1].endswith("their task: Hopper-v4, Walker2d, cartpole-swingup.")
+    path.write_text("task,method,env_steps,return\nHopper,SAC,10,1\nHopper,sac.,20,2\n")
+    assert read_published(path, {"hop": "Hopper-v5"})[0].method.tolist() == ["SAC", "SAC"]
     path.write_text("task,method,env_steps,return\nHopper,A,10,1\nHopper,A,,2\n")
     with pytest.raises(InputError, match="line 3, column 'env_steps'"):
         read_published(path, {})

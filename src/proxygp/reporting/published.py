@@ -32,6 +32,7 @@ def read_published(path: Path, ids: Mapping[str, str]) -> tuple[pd.DataFrame, li
                 name, int(wrong.argmax()), f"{problem}. Correct or remove the row."
             )
     rows = pd.DataFrame(columns)
+    rows["method"] = rows.method.groupby(rows.method.map(_folded)).transform("first")
     found = {task: rows[rows.task.map(_folded).isin(_names(id_))] for task, id_ in ids.items()}
     if lacking := ", ".join(task for task, own in found.items() if own.empty):
         notes.append(f"Nothing is published for {lacking}.")
