@@ -176,15 +176,17 @@ def test_a_value_that_promises_too_much_loses_its_boldness(trained):
 def test_boldness_follows_the_evidence_and_not_the_clock():
     keys, kept, broken = LearnerSettings(), Temper(), Temper()
     for _ in range(400):
-        kept, broken = kept.after(0, 0.5, 50, keys), broken.after(1, 0.5, 50, keys)
-    assert Temper().after(1, 0.1, 5000, keys).boldness == 1
+        kept, broken = kept.after(0, 0.5, 50, False, keys), broken.after(1, 0.5, 50, False, keys)
+    assert Temper().after(1, 0.1, 5000, False, keys).boldness == 1
     assert (kept.boldness, broken.boldness) == (1, 0)
     assert [broken.discount(1, ends, keys) for ends in (False, True)] == pytest.approx(
         [0.99, 0.995]
     )
+    mortal = broken
     for _ in range(100):
-        broken = broken.after(-1, 0.5, 50, keys)
-    assert 0 < broken.boldness < 1
+        broken = broken.after(-1, 0.5, 50, False, keys)
+        mortal = mortal.after(-1, 0.5, 50, True, keys)
+    assert mortal.boldness == 0 < broken.boldness < 1
 
 
 @pytest.mark.parametrize("size", [3, 6])

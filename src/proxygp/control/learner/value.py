@@ -88,8 +88,8 @@ class Value:
             shortfall = (self(states[-fresh:]) - rewards[-fresh:] - later).mean()
             size = rewards.std() + (rewards.mean() * self._ends).abs()
             standing = (rewards.mean() - rewards.min()) / (rewards.max() - rewards.min())
-            standing = standing.nan_to_num(1)
-            new.temper = self.temper.after(float(shortfall / size), float(standing), fresh, keys)
+            evidence = float(shortfall / size), float(standing.nan_to_num(1))
+            new.temper = self.temper.after(*evidence, fresh, new._ends, keys)
         if keys.boldness is not None or sober:
             new.temper = new.temper._replace(boldness=keys.boldness or 0.0)
         return new
