@@ -10,6 +10,7 @@ from proxygp.model.model import Model
 from proxygp.model.table_model import TableModel
 from proxygp.proxy import tuning
 from proxygp.settings import Settings
+from proxygp.storage.old_models import agents_model_from_2
 
 
 def model(kind=Model, inputs=2, outputs=2, **settings):
@@ -82,7 +83,8 @@ def test_a_stored_model_with_repeats_keeps_its_predictions_in_the_core():
     (x, y), table = rows(20), model(TableModel, posterior="gp")
     table.learn(x.repeat(3, 1), y.repeat(3, 1))
     assert table.repeat_correlation.min() > 0.5
-    torch.testing.assert_close(Model.from_state(table.state()).moments(x), table.moments(x))
+    agents_model_from_2(state := table.state())
+    torch.testing.assert_close(Model.from_state(state).moments(x), table.moments(x))
 
 
 def test_many_outputs_are_tuned_a_few_at_a_time_to_the_same_priors(monkeypatch):

@@ -15,7 +15,6 @@ from proxygp.imports import named, no_imports
 from proxygp.likelihoods import LIKELIHOODS, Likelihood
 from proxygp.likelihoods.base import Distribution
 from proxygp.likelihoods.calibration import estimation_factor
-from proxygp.model import repeats
 from proxygp.model.likelihood_choice import Kinds, Twin, best_likelihood, choose_likelihood, reweigh
 from proxygp.model.observations import Observations
 from proxygp.model.prior_choice import Columns, choose_priors
@@ -218,7 +217,7 @@ class Model(Observations):
         model.settings, model.tuning = checked(settings), tuning
         for name in _STORED:
             setattr(model, name, state[name])
-        model._restore_repeats(state)
+        model._restore_own(state)
         model.x_scaler, model.y_scaler = Scaler(*state["x_scaler"]), Scaler(*state["y_scaler"])
         model.likelihoods = [Likelihood.from_state(own) for own in state["likelihoods"]]
         model.posterior = model._new_posterior()
@@ -234,11 +233,8 @@ class Model(Observations):
         moved &= ~(weighed & Scaler.fit(y[:scaled], True).varies(y[:scaled]))
         return bool(moved.any() or (outgrown(x[:scaled], x[scaled:]) & self._amounts).any())
 
-    def _restore_repeats(self, state: dict[str, Any]) -> None:
-        """Agents of format 2 discounted repeated rows, and go on trusting them that much."""
-        if (correlation := state.get("repeat_correlation")) is not None:
-            rows = Rows.of(self.x, self.y, self.trust)
-            self.trust = repeats.discounted(rows, repeats.settings_of(self.x), correlation).weights
+    def _restore_own(self, state: dict[str, Any]) -> None:
+        """What a subclass has added to `state`."""
 
     def _allowed_kinds(self) -> dict[str, type[Likelihood]]:
         return {n: k for n, k in LIKELIHOODS.items() if self.transforms or not k.transform()}

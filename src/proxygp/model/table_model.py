@@ -44,7 +44,7 @@ class TableModel(Model):
     def state(self) -> dict[str, Any]:
         return super().state() | {name: getattr(self, name) for name in _STORED}
 
-    def _restore_repeats(self, state: dict[str, Any]) -> None:
+    def _restore_own(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in _STORED})
         self._repeats = repeats.settings_of(self.x)
 

@@ -38,3 +38,11 @@ def model_from_1(state: dict[str, Any]) -> dict[str, Any]:
         **around,
         **{k: state[k] for k in ("named_inputs", "flat_target", "columns")},
     }
+
+
+def agents_model_from_2(model: dict[str, Any]) -> None:
+    """In place. Agents discounted repeated rows, and go on trusting them that much."""
+    _, settings, counts = model["x"].unique(dim=0, return_inverse=True, return_counts=True)
+    if len(counts) >= 10:
+        others = counts[settings, None] - 1
+        model["trust"] = model["trust"] / (1 + others * model["repeat_correlation"])

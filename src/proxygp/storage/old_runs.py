@@ -4,7 +4,7 @@ from typing import Any
 
 from proxygp.settings import CONFIG_KEYS
 from proxygp.storage import old_agents, old_plants, old_safety
-from proxygp.storage.old_models import model_from_1
+from proxygp.storage.old_models import agents_model_from_2, model_from_1
 
 _LEARNING = {"random_steps": 10, "learn_every": None, "explore": 0.0, "calibrate_online": False}
 _SCHEDULE = {"max_timesteps": None, "evaluate_every": None, "evaluation_episodes": 5, "data": None}
@@ -45,6 +45,8 @@ def agent_from_2(file: dict[str, Any]) -> dict[str, Any]:
     agent["settings"] |= _NO_VALUE | _NO_PLANT
     agent |= {"budget": 0, "networks": False, "value": None, "history": False, "rows": None}
     agent |= {"targets": None, "events": []}
+    if agent["dynamics"]:
+        agents_model_from_2(agent["dynamics"]["model"])
     return file
 
 
