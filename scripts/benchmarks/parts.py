@@ -83,7 +83,7 @@ def main() -> None:
     )
     arguments.add_argument("--seeds", type=int, nargs="+", default=[10])
     arguments.add_argument("--rows", type=int, default=8000)
-    arguments.add_argument("--updates", type=int, default=10_000)
+    arguments.add_argument("--updates", type=int, default=24_000)
     options = arguments.parse_args()
     results = Results(options.output.with_stem(f"{options.output.stem}_{options.part}"))
     torch.set_num_threads(1)

@@ -64,7 +64,8 @@ def by_policy(agent):
 
 @pytest.fixture(scope="module")
 def trained():
-    return Agent(Puck(), horizon=1, random_steps=150, **KEYS).train(Puck(), 500, progress=False)
+    keys = KEYS | {"learner": SMALL | {"trace_actions": 1}}
+    return Agent(Puck(), horizon=1, random_steps=150, **keys).train(Puck(), 500, progress=False)
 
 
 def test_a_task_that_needs_the_value_is_learned_and_planning_does_no_harm(trained):
@@ -140,7 +141,8 @@ def test_traced_slopes_are_the_finite_differences_of_a_rollouts_return(trained):
     ],
 )
 def test_a_reward_without_a_gradient_is_learned_through_the_critics(trained, reward, smooth):
-    agent = Agent(Puck(), reward, prior="default", random_steps=0, **KEYS)
+    keys = KEYS | {"learner": SMALL | {"trace_actions": 1}}
+    agent = Agent(Puck(), reward, prior="default", random_steps=0, **keys)
     agent.experience.add(seen := trained.experience.all().take(slice(10)))
     knowledge = agent.learn().knowledge
     objective = knowledge._steps_objective(knowledge.world, 0)
@@ -196,7 +198,10 @@ def test_an_update_reads_nothing_back_from_its_device(monkeypatch, size):
     monkeypatch.setattr("proxygp.nets.compiled.resolve_device", lambda *_, **__: meta)
     env = Puck()
     env.observation_space = gymnasium.spaces.Box(-9, 9, (size,))
-    keys = {"world": {"own_networks": 4}, "learner": {"rollout": 2, "trace_steps": 1}}
+    keys = {
+        "world": {"own_networks": 4},
+        "learner": {"rollout": 2, "trace_steps": 1, "trace_actions": 1},
+    }
     agent = Agent(env, angles=[0], prior="default", **KEYS | keys)
     rows = torch.rand(60, 2 * size + 2, generator=torch.Generator().manual_seed(0)).double()
     states, after, actions, rewards = rows.split([size, size, 1, 1], 1)

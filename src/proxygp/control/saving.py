@@ -59,7 +59,7 @@ def pays_otherwise(state: dict[str, Any], recipe: Recipe, seen: Transitions) -> 
     if state["value"] and now is not None and _differ(_sums(seen.rewards.split(_ROWS)), now[:1]):
         recipe.task.warn_once(
             "This file is from before agents noted their reward, so its value and policy are kept. "
-            "If reward= is a new one, retrain them with agent.learn(updates=10_000)."
+            "If reward= is a new one, retrain them with agent.learn(updates=24_000)."
         )
     return False
 

@@ -23,6 +23,7 @@ _LEARNER |= {"boldness": None, "tolerance": 0.02, "surplus": 0.05, "swing_rows":
 _LEARNER |= {"bold_optimism": 0.4, "sober_optimism": 0.1, "bold_noise": 0.3, "sober_noise": 0.9}
 _LEARNER |= {"foresight": 2.0, "averaging_rows": 700, "doubt_cost": 1.0, "caution": 0.5}
 _LEARNER |= {"dither": 0.15, "stake": 0.3, "traced": 64, "trace_steps": 5, "trace_every": 4}
+_LEARNER |= {"trace_actions": 3}
 
 
 def agent_from_3(agent: dict[str, Any]) -> None:

@@ -40,6 +40,7 @@ class LearnerSettings(Keys):
     traced: Whole = 64
     trace_steps: Annotated[int, up_to(1000)] = 5
     trace_every: Count = 4
+    trace_actions: Count = 3
 
     boldness: Annotated[float | None, partial(checks.number, most=1)] = None
     tolerance: Positive = 0.02

@@ -116,6 +116,9 @@ class Value:
         drawn = self.temper.between(keys.sober_noise, keys.bold_noise)
         objective = replace(objective, world=objective.world.drawing(drawn), discount=self.discount)
         window = self.temper.between(keys.averaging_rows, 0) * keys.updates_per_row
+        # With no real steps to correct the world, its gradients lead the policy to its errors.
+        traces = not updates and keys.traced and self.head.size >= keys.trace_actions
+        traces = traces and isinstance(self.head, SquashedGaussian)
         for done, count in enumerate(
             watched(counts, "Learning the policy", self._settings.progress)
         ):
@@ -126,8 +129,6 @@ class Value:
             table, steps = new._steps(
                 situations(), objective, count, generator, steps if updates else None
             )
-            # With no real steps to correct the world, its gradients lead the policy to its errors.
-            traces = not updates and keys.traced and isinstance(self.head, SquashedGaussian)
             trace = partial(new._traced, steps.states, objective, generator)
             traced = trace if traces and is_traceable(objective, steps) else None
             new.metrics = new._train(table, count, pace, generator, traced)
