@@ -32,7 +32,7 @@ from proxygp.control.worlds.minibatch import NetworkDynamics
 from proxygp.control.worlds.steered import Steered
 from proxygp.runtime import plain_autograd, serial_torch, stream
 
-_EFFORT_ROWS = 3000  # a short run's policy gets the updates of so many, and a log's of twice that
+_EFFORT_ROWS = 3000  # a policy that is learned all at once gets the updates of so many
 _MANY_ROWS = 1500  # that come at once, as a log does
 _CATCH_UP_ROWS = 100  # that an apprentice learns in one update
 
@@ -236,4 +236,4 @@ class Knowledge:
 
 def _effort(recipe: Recipe, rows: int) -> int:
     """The updates for a value that meets `rows` rows all at once."""
-    return math.ceil(min(rows, 2 * _EFFORT_ROWS) * recipe.settings.learner.updates_per_row)
+    return math.ceil(min(rows, _EFFORT_ROWS) * recipe.settings.learner.updates_per_row)
