@@ -83,7 +83,7 @@ def draw_simulations(simulations: pd.DataFrame, runs: list[Run]) -> Figure:
 def described(response: Response) -> str:
     gain = "no gain, as it does not settle"
     if response.gain is not None:
-        gain = f"gain {response.gain:.3g} ± {Z_95 * response.std[-1]:.2g}"
+        gain = f"gain {response.gain:.3g} ± {float(f'{Z_95 * response.std[-1]:.2g}'):g}"
     if response.delay is None:
         return f"{gain}, and no clear effect"
     settling = "" if response.settling is None else f", settles in {response.settling:g}"
