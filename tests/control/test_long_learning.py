@@ -1,5 +1,6 @@
 """What a long run's learner achieves, against the optimum of a linear system."""
 
+import copy
 import warnings
 from dataclasses import replace
 
@@ -11,8 +12,9 @@ from scipy.linalg import solve_discrete_are
 
 from proxygp import Agent
 from proxygp.control.data.experience import Transitions
+from proxygp.control.learner.imagination import chain, imagined
 from proxygp.control.learner.settings import LearnerSettings
-from proxygp.control.learner.temper import Temper
+from proxygp.control.learner.temper import Evidence, Temper
 from proxygp.control.learner.tracing import action_slopes, is_traceable
 from proxygp.errors import InputError
 from proxygp.storage import write_state
@@ -146,7 +148,7 @@ def test_a_reward_without_a_gradient_is_learned_through_the_critics(trained, rew
     agent.experience.add(seen := trained.experience.all().take(slice(10)))
     knowledge = agent.learn().knowledge
     objective = knowledge._steps_objective(knowledge.world, 0)
-    assert is_traceable(objective, knowledge.world.as_planned(seen)) == smooth
+    assert is_traceable(objective, seen) == smooth
     assert knowledge.value._actor.steps == 20
 
 
@@ -177,18 +179,62 @@ def test_a_value_that_promises_too_much_loses_its_boldness(trained):
 
 def test_boldness_follows_the_evidence_and_not_the_clock():
     keys, kept, broken = LearnerSettings(), Temper(), Temper()
+
+    def after(temper, shortfall, standing=0.5, rows=50, ends=False):
+        return temper.after(Evidence(shortfall, standing, 0, 1, ends), rows, keys)
+
     for _ in range(400):
-        kept, broken = kept.after(0, 0.5, 50, False, keys), broken.after(1, 0.5, 50, False, keys)
-    assert Temper().after(1, 0.1, 5000, False, keys).boldness == 1
+        kept, broken = after(kept, 0), after(broken, 1)
+    assert after(Temper(), 1, 0.1, 5000).boldness == 1
     assert (kept.boldness, broken.boldness) == (1, 0)
     assert [broken.discount(1, ends, keys) for ends in (False, True)] == pytest.approx(
         [0.99, 0.995]
     )
     mortal = broken
     for _ in range(100):
-        broken = broken.after(-1, 0.5, 50, False, keys)
-        mortal = mortal.after(-1, 0.5, 50, True, keys)
+        broken, mortal = after(broken, -1), after(mortal, -1, ends=True)
     assert mortal.boldness == 0 < broken.boldness < 1
+
+
+@pytest.mark.parametrize(
+    ("running", "final", "left"),
+    [(-0.1, -100, -20), (-1, -150, -150), (1, -100, -100), (0, -1, -0.1), (-0.1, 100, 100)],
+)
+def test_a_pardoned_ending_is_still_worse_than_going_on(trained, running, final, left):
+    seen = Transitions(*(torch.cat([part] * 3) for part in trained.experience.all()))
+    ended = (torch.arange(seen.size) == 5).double()
+    seen = seen._replace(rewards=running + (final - running) * ended, terminated=ended)
+    evidence = Evidence.of(seen, 0, trained.knowledge.world, None, 0.99)
+    temper = Temper().after(evidence, 0, LearnerSettings())
+    assert final + temper.pardon == pytest.approx(left)
+    assert temper._replace(boldness=0).pardon == 0
+    assert (evidence.standing < 0.01 and final < 0) == (left == -20)  # it only hovers
+
+
+def test_chained_targets_are_the_returns_of_their_own_rollouts(trained):
+    world, starts = trained.knowledge.world, trained.experience.all().states[:35].view(5, 7, 2)
+    keys, generator = LearnerSettings(patience=1e9), torch.Generator().manual_seed(0)
+    steps, faith = imagined(world, starts, lambda states: -states[:, :1].float(), keys, generator)
+    targets = torch.column_stack([steps.next_states, steps.rewards, 0.9 + 0 * steps.rewards])
+    chances = torch.ones_like(faith)
+    chances[2] = 0
+    chain(targets, chances, world.paths, generator)
+    for first in range(35):
+        row, earned, weight = first, steps.rewards[first], 0.9
+        while row // 7 not in (2, 4):
+            row = int((steps.states == steps.next_states[row]).all(1).nonzero())
+            earned, weight = earned + weight * steps.rewards[row], 0.9 * weight
+        np.testing.assert_allclose(targets[first], [*steps.next_states[row], earned, weight])
+
+
+def test_a_value_keeps_what_it_knows_as_entries_are_hidden_and_shown_again(trained):
+    value, states = copy.copy(trained.knowledge.value), trained.experience.all().states[:20].clone()
+    states[:, 0] = value.features.scaler.mean[0]
+    before = value(states)
+    for shown in (torch.tensor([False, True]), None):
+        value._read(value.features.showing(shown))
+        assert value.policy.shape.inputs == 1 + (shown is None)
+        np.testing.assert_allclose(value(states + torch.tensor([1, 0])), before, atol=1e-4)
 
 
 @pytest.mark.parametrize("size", [3, 6])
@@ -200,7 +246,7 @@ def test_an_update_reads_nothing_back_from_its_device(monkeypatch, size):
     env.observation_space = gymnasium.spaces.Box(-9, 9, (size,))
     keys = {
         "world": {"own_networks": 4},
-        "learner": {"rollout": 2, "trace_steps": 1, "trace_actions": 1},
+        "learner": {"rollout": 2, "trace_steps": 1, "trace_actions": size // 3},
     }
     agent = Agent(env, angles=[0], prior="default", **KEYS | keys)
     rows = torch.rand(60, 2 * size + 2, generator=torch.Generator().manual_seed(0)).double()

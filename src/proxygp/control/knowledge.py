@@ -15,6 +15,7 @@ from proxygp.control.objective.objective import Objective
 from proxygp.control.objective.terms import (
     Bonus,
     Information,
+    Pardon,
     Shyness,
     Straying,
     Term,
@@ -74,7 +75,7 @@ class Knowledge:
             return self._steps_objective(world, self.recipe.settings.explore)
         settings = self.recipe.settings
         own = self._steps_objective(world, settings.explore * (settings.bonus is not None))
-        terms: list[Term] = [*own.terms, TerminalValue(value, value.discount)]
+        terms: list[Term] = [*own.terms, *value.pardons, TerminalValue(value, value.discount)]
         return Objective(world, terms, own.curious, value.discount, settings.learner.caution)
 
     @cached_property
@@ -82,7 +83,8 @@ class Knowledge:
         """The same for an agent that is not exploring."""
         if (objective := self.objective) is None:
             return None
-        terms = [term for term in objective.terms if not isinstance(term, Information | Bonus)]
+        exploring = Information | Bonus | Pardon
+        terms = [term for term in objective.terms if not isinstance(term, exploring)]
         recipe, world = self.recipe, self.dynamics.world
         guessed = recipe.task.reward is None and self.value is None and not recipe.history
         if guessed and recipe.settings.world.wariness and world and self.seen:

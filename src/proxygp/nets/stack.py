@@ -208,3 +208,9 @@ class Stack:
         self.squares.lerp_(slopes.square_(), slow)
         step = (self.squares + 1e-16).rsqrt_().mul_(self.means).mul_(self.scales)
         self.weights.sub_(step.add_(self.weights, alpha=decay), alpha=rate)
+
+
+def places(wanted: Tensor, among: Tensor) -> Tensor:
+    """Where each stands, or −1, as `take_from` asks."""
+    found, where = (wanted[:, None] == among).max(1)
+    return where.where(found, -1)

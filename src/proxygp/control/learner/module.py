@@ -27,17 +27,20 @@ class ValueLaw(nn.Module):
     mean: Tensor
     scale: Tensor
     angles: Tensor
+    reads: Tensor
 
     def __init__(self, value: Value) -> None:
         super().__init__()
         self._shape, self._head = value.policy.shape, value.head
         self.weights = nn.Parameter(value.policy.weights.cpu().clone(), requires_grad=False)
-        buffers = value.features.scaler._asdict() | {"angles": value.features.angles}
+        features = value.features
+        buffers = features.scaler._asdict() | {"angles": features.angles, "reads": features.reads}
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer.cpu().clone())
 
     def forward(self, states: Tensor) -> Tensor:
-        x = ((encoded(states, self.angles) - self.mean) / self.scale).to(self.weights)
+        x = encoded(states, self.angles).index_select(-1, self.reads)
+        x = ((x - self.mean) / self.scale).to(self.weights)
         return self._head.centre(self._shape.evaluate(self.weights, x[None])[0])
 
 

@@ -36,6 +36,7 @@ class LearnerSettings(Keys):
     push: Amount = 0.4
     rewarding: Share = 0.2
     openings: Share = 0.1
+    chaining: Share = 0.9
 
     traced: Whole = 64
     trace_steps: Annotated[int, up_to(1000)] = 5
@@ -53,6 +54,7 @@ class LearnerSettings(Keys):
     sober_noise: Amount = 0.9
     foresight: Annotated[float, partial(checks.number, least=1)] = 2.0
     averaging_rows: Whole = 700
+    pardon: Share = 0.9
     doubt_cost: Amount = 1.0
 
     caution: Amount = 0.5

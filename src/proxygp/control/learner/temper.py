@@ -1,12 +1,57 @@
 """How bold the learner may be, as the evidence decides."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
-from proxygp.control.learner.settings import LearnerSettings
+from torch import Tensor
 
-_MEMORY_ROWS = 1000
+from proxygp.control.data.experience import Transitions
+from proxygp.control.learner.settings import LearnerSettings
+from proxygp.control.worlds.base import World
+
+_MEMORY_ROWS, _JUDGED_ROWS, _JUDGED_ENDINGS = 1000, 2000, 20
 _DISCOUNT = 0.99  # for each step of the simulator
+
+
+class Evidence(NamedTuple):
+    """What the latest real steps show."""
+
+    shortfall: float  # of those that the value has not learned from, in deviations of the reward
+    standing: float  # the mean reward's place, from the worst step's to the best's
+    penalty: float  # what an ending costs
+    stakes: float  # what going on pays or costs, over the horizon
+    ends: bool  # whether episodes can end
+
+    @classmethod
+    def of(
+        cls,
+        seen: Transitions,
+        fresh: int,
+        world: World,
+        value: Callable[[Tensor], Tensor],
+        discount: float,
+    ) -> Self:
+        """The last `fresh` rows are new to the `value`."""
+        states, _, after, rewards, ending, *_ = world.as_planned(
+            seen.take(slice(-_JUDGED_ROWS, None))
+        )
+        assert rewards is not None and ending is not None
+        last = seen.take(seen.terminated.nonzero()[-_JUDGED_ENDINGS:, 0])
+        ends, shortfall, penalty = bool(last.size or ending.any()), math.nan, 0.0
+        if fresh := min(fresh, len(states)):
+            later = discount * (1 - ending[-fresh:]) * value(after[-fresh:])
+            # Along an episode these errors add up to what the value promised less what came.
+            errors = value(states[-fresh:]) - rewards[-fresh:] - later
+            shortfall = float(errors.mean() / (rewards.std() + (rewards.mean() * ends).abs()))
+        if last.size and (final := world.as_planned(last).rewards) is not None:
+            penalty = -float(final.mean())
+        running = float((rewards * (1 - ending))[-_MEMORY_ROWS:].mean())
+        standing = (rewards.mean() - rewards.min()) / (rewards.max() - rewards.min())
+        stakes = abs(running) / (1 - discount)
+        if penalty > 2 * stakes and running < 0 and not ending[-_MEMORY_ROWS // 2 :].any():
+            standing.zero_()  # it only puts off the end, at a cost
+        return cls(shortfall, float(standing.nan_to_num(1)), penalty, stakes, ends)
 
 
 class Temper(NamedTuple):
@@ -18,22 +63,24 @@ class Temper(NamedTuple):
     """
 
     boldness: float = 1.0
-    shortfall: float = 0.0  # of a real step, lately, in deviations of the reward
+    shortfall: float = 0.0  # of a real step, lately
+    excess: float = 0.0  # of an ending's penalty, beyond what keeps an agent from seeking it
 
-    def after(
-        self, shortfall: float, standing: float, rows: int, ends: bool, keys: LearnerSettings
-    ) -> Self:
-        """`shortfall` is the mean of `rows` steps that the value had not learned from.
-
-        `standing` is the mean reward's place from the worst step's to the best's. An agent near
-        the bottom has nothing to lose, and its hopes are what make it try new things.
-        """
+    def after(self, evidence: Evidence, rows: int, keys: LearnerSettings) -> Self:
+        """An agent of low standing has nothing to lose, and its hopes make it try new things."""
+        shortfall, standing, penalty, stakes, ends = evidence
+        excess = max(0.0, min(keys.pardon * penalty, penalty - 2 * stakes))
         if not math.isfinite(shortfall):
-            return self
+            return self._replace(excess=excess)
         lately = shortfall + (self.shortfall - shortfall) * math.exp(-rows / _MEMORY_ROWS)
         sobering = _share(lately / keys.tolerance - 1) * (standing >= keys.stake)
         speed = _share(-lately / keys.surplus - 1) * (not ends) - sobering
-        return type(self)(_share(self.boldness + speed * rows / keys.swing_rows), lately)
+        return type(self)(_share(self.boldness + speed * rows / keys.swing_rows), lately, excess)
+
+    @property
+    def pardon(self) -> float:
+        """After a few crashes at full price, a lander would never touch the ground again."""
+        return self.excess * _share(2 * self.boldness)
 
     def between(self, sober: float, bold: float) -> float:
         return sober + (bold - sober) * self.boldness

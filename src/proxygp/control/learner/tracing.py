@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from proxygp.control.data.experience import Transitions
 from proxygp.control.objective.objective import Objective
 from proxygp.control.worlds.base import Steps
 
@@ -12,11 +13,12 @@ _MOST_SLOPE = 3.0  # times the mean: contacts make a few gradients huge
 
 
 @torch.enable_grad()
-def is_traceable(objective: Objective, tried: Steps) -> bool:
+def is_traceable(objective: Objective, seen: Transitions) -> bool:
     """A user's reward or bonus may go through NumPy, or be a step function."""
     if not objective.world.smooth:
         return False
-    leaves = [part[:2].clone().requires_grad_() for part in (tried.states, tried.actions)]
+    tried = objective.world.as_planned(seen.take(slice(2)))
+    leaves = [part.clone().requires_grad_() for part in (tried.states, tried.actions)]
     try:
         steps = objective.world.step(*leaves)  # type: ignore[arg-type]
         assert steps.rewards is not None

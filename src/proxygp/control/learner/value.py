@@ -13,23 +13,23 @@ from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.features import Features
-from proxygp.control.learner.heads import Advice, Head, SquashedGaussian
-from proxygp.control.learner.imagination import imagined, starts
-from proxygp.control.learner.temper import Temper
+from proxygp.control.learner.heads import Advice, Head
+from proxygp.control.learner.imagination import chain, imagined, starts
+from proxygp.control.learner.temper import Evidence, Temper
 from proxygp.control.learner.tracing import action_slopes, is_traceable
 from proxygp.control.objective.objective import Objective
+from proxygp.control.objective.terms import Pardon
 from proxygp.control.settings import AgentSettings
 from proxygp.control.task.task import Task
 from proxygp.control.worlds.base import Metrics, Steps
 from proxygp.control.worlds.schedule import rounds, watched
 from proxygp.nets.compiled import stack_maker
-from proxygp.nets.stack import Shape, Stack
+from proxygp.nets.stack import Shape, Stack, places
 from proxygp.runtime import stream
 from proxygp.settings import Settings
 
 _TEMPERATURE_RATE = 0.01
 _LARGEST_ERROR = 10  # Huber's, in the critics' units
-_JUDGED_ROWS = 2000
 
 
 class Value:
@@ -37,6 +37,7 @@ class Value:
 
     Imagined steps are drawn afresh for each round, so they always follow the present policy.
     Some of the policy's updates follow a rollout's gradient in place of the critics'.
+    Where none does, the critics' targets look several steps ahead instead.
     `policy`, which acts, is a running mean of the one that learns.
     """
 
@@ -46,15 +47,11 @@ class Value:
         self.head, self.temper, self._keys = Head.of(task.actions, keys), Temper(), keys
         self.rows, self._ends = 0, False
         self.metrics: Metrics = {}
-        angles, make = task.angles if settings.angle_features else [], stack_maker(model, "value")
-        self._size, size, hidden = size, size + len(angles), (keys.width, keys.depth)
-        self._actor = make(Shape(1, size, *hidden, self.head.outputs, "normalised"))
-        self._critics = make(
-            Shape(keys.critics, size + task.actions.size, *hidden, 1, "normalised")
-        )
-        self.policy, self._targets = self._actor.copy(), self._critics.copy()
+        self._size, self._make = size, stack_maker(model, "value")
+        angles = task.angles if settings.angle_features else []
+        self._build(size + len(angles))
         self._device = self.policy.weights.device
-        self.features = Features.of(self._size, angles, self._device)
+        self.features = Features.of(size, angles, self._device)
         self._temperature = torch.tensor(0.005).to(self._device)
         self._unit = torch.tensor(0.0).double().to(self._device)  # the critics' unit of reward
 
@@ -63,11 +60,17 @@ class Value:
         given = self._settings.discount
         return given or self.temper.discount(self.task.repeat, self._ends, self._keys)
 
+    @property
+    def pardons(self) -> list[Pardon]:
+        amount = self.temper.pardon * min(1, self._settings.explore)
+        return [Pardon(amount)] if amount else []
+
     def __call__(self, states: Tensor) -> Tensor:
         """Of `[rows, state]`, under the policy's best action."""
-        actions, x = self.task.actions, self.features(states)[None]
-        best = actions.points(actions.rows(self.head.centre(self.policy(x))))
-        return self._targets(torch.cat([x, best], -1)).mean(0)[:, 0].double() * self._unit
+        actions, x = self.task.actions, self.features(states)
+        return self._worth(
+            x, actions.points(actions.rows(self.head.centre(self.policy(x[None])[0])))
+        )
 
     def actions(self, states: Tensor, offsets: Tensor) -> Tensor:
         """The policy's best at `[rows, state]`, moved by `offsets` within the planners' box."""
@@ -77,19 +80,12 @@ class Value:
     def tempered(self, seen: Transitions, objective: Objective, sober: bool) -> Self:
         """Judged by the rows of `seen` that it has not learned from: did they pay as promised?"""
         new, keys = copy.copy(self), self._keys
-        states, _, after, rewards, ending, *_ = objective.world.as_planned(
-            seen.take(slice(-_JUDGED_ROWS, None))
+        fresh = seen.size - self.rows if self.rows else 0
+        evidence = Evidence.of(seen, fresh, objective.world, self, self.discount)
+        new.temper, new._ends = (
+            self.temper.after(evidence, fresh, keys),
+            self._ends or evidence.ends,
         )
-        assert rewards is not None and ending is not None
-        new._ends = self._ends or bool(ending.any() or seen.terminated.any())
-        if self.rows and (fresh := min(seen.size - self.rows, len(states))) > 0:
-            later = self.discount * (1 - ending[-fresh:]) * self(after[-fresh:])
-            # Along an episode these errors add up to what the value promised less what came.
-            shortfall = (self(states[-fresh:]) - rewards[-fresh:] - later).mean()
-            size = rewards.std() + (rewards.mean() * self._ends).abs()
-            standing = (rewards.mean() - rewards.min()) / (rewards.max() - rewards.min())
-            evidence = float(shortfall / size), float(standing.nan_to_num(1))
-            new.temper = self.temper.after(*evidence, fresh, new._ends, keys)
         if keys.boldness is not None or sober:
             new.temper = new.temper._replace(boldness=keys.boldness or 0.0)
         return new
@@ -105,20 +101,19 @@ class Value:
         new.policy, new._actor, new._critics, new._targets = (s.copy() for s in self._stacks())
         fresh = seen.take(slice(self.rows, None))
         new.rows, new.features = seen.size, self.features.including(fresh.states, fresh.next_states)
-        for stack in new._stacks():
-            if self.rows:
-                stack.rescale_inputs(self.features.scaler, new.features.scaler)
-            if objective.world.shown is not None:
-                stack.read_only(objective.world.shown)
+        for stack in new._stacks() if self.rows else ():
+            stack.rescale_inputs(self.features.scaler, new.features.scaler)
+        new._read(new.features.showing(objective.world.shown))
         generator, steps = stream(self._seed, "value batches", seen.size + self._actor.steps), None
         rows = updates / keys.updates_per_row or fresh.size
         counts = rounds(rows, keys.updates_per_row, self._size, math.inf)
         drawn = self.temper.between(keys.sober_noise, keys.bold_noise)
-        objective = replace(objective, world=objective.world.drawing(drawn), discount=self.discount)
+        world, terms = objective.world.drawing(drawn), [*objective.terms, *self.pardons]
+        objective = replace(objective, world=world, terms=terms, discount=self.discount)
         window = self.temper.between(keys.averaging_rows, 0) * keys.updates_per_row
         # With no real steps to correct the world, its gradients lead the policy to its errors.
-        traces = not updates and keys.traced and self.head.size >= keys.trace_actions
-        traces = traces and isinstance(self.head, SquashedGaussian)
+        traces = self.head.smooth and self.head.size >= keys.trace_actions and not updates
+        traces = traces and keys.traced > 0 and is_traceable(objective, seen)
         for done, count in enumerate(
             watched(counts, "Learning the policy", self._settings.progress)
         ):
@@ -126,11 +121,9 @@ class Value:
             pace = (
                 1 - done / len(counts) if updates else (1 + new.rows / keys.settling_rows) ** -0.33
             )
-            table, steps = new._steps(
-                situations(), objective, count, generator, steps if updates else None
-            )
-            trace = partial(new._traced, steps.states, objective, generator)
-            traced = trace if traces and is_traceable(objective, steps) else None
+            earlier, chaining = steps if updates else None, 0 if traces else keys.chaining
+            table, steps = new._steps(situations(), objective, count, generator, earlier, chaining)
+            traced = partial(new._traced, steps.states, objective, generator) if traces else None
             new.metrics = new._train(table, count, pace, generator, traced)
             share = 1 if updates or not window else -math.expm1(-count / window)
             new.policy.weights.lerp_(new._actor.weights, share)
@@ -150,6 +143,7 @@ class Value:
             "temper": list(self.temper),
             "ends": self._ends,
             "features": list(self.features.spread),
+            "reads": self.features.reads,
             "stacks": [stack.state() for stack in self._stacks()],
         }
 
@@ -157,9 +151,33 @@ class Value:
         self.rows, self._unit = state["rows"], self._unit.new_tensor(state["unit"])
         self.temper, self._ends = Temper(*state["temper"]), state["ends"]
         self._temperature = state["temperature"].to(self._device)
-        self.features = self.features.restored(state["features"])
+        self.features = self.features.restored(state["features"], state["reads"])
+        self._build(self.features.size)
         for stack, stored in zip(self._stacks(), state["stacks"], strict=True):
             stack.restore(stored)
+
+    def _build(self, inputs: int) -> None:
+        keys, head = self._keys, self.head
+        hidden = keys.width, keys.depth
+        self._actor = self._make(Shape(1, inputs, *hidden, head.outputs, "normalised"))
+        self._critics = self._make(
+            Shape(keys.critics, inputs + head.size, *hidden, 1, "normalised")
+        )
+        self.policy, self._targets = self._actor.copy(), self._critics.copy()
+
+    def _read(self, features: Features) -> None:
+        """The networks keep their weights on the features that stay."""
+        if features.reads.equal(self.features.reads):
+            return
+        before, kept = self._stacks(), places(features.reads, self.features.reads)
+        inputs = torch.cat([kept, self.features.size + torch.arange(self.head.size)])
+        self.features = features
+        self._build(features.size)
+        for stack, old in zip(self._stacks(), before, strict=True) if before[2].steps else ():
+            stack.take_from(old, torch.arange(old.shape.networks), inputs[: stack.shape.inputs])
+
+    def _worth(self, x: Tensor, points: Tensor) -> Tensor:
+        return self._targets(torch.cat([x, points], 1)[None]).mean(0)[:, 0].double() * self._unit
 
     def _stacks(self) -> tuple[Stack, ...]:
         return self.policy, self._actor, self._critics, self._targets
@@ -174,8 +192,9 @@ class Value:
         updates: int,
         generator: torch.Generator,
         earlier: Steps | None,
+        chaining: float,
     ) -> tuple[Tensor, Steps]:
-        """A row for each step: its features, action, next features, gain and chance to go on.
+        """A row for each step: its features, action and gain, and its target as `chain` has it.
 
         The imagined steps follow.
         """
@@ -185,7 +204,8 @@ class Value:
             gains = objective.gains(steps)[:, None].float()
             ending = 0 * gains if steps.ending is None else steps.ending[:, None].float()
             before, after = self.features(steps.states), self.features(steps.next_states)
-            return torch.cat([before, actions.points(steps.actions), after, gains, 1 - ending], 1)
+            target = after, gains, self.discount * (1 - ending)
+            return torch.cat([before, actions.points(steps.actions), gains, *target], 1)
 
         def policy(states: Tensor) -> Tensor:
             y = self._actor(self.features(states)[None])[0]
@@ -195,8 +215,11 @@ class Value:
         first = starts(
             world, seen, max(2, updates * keys.imagined // keys.rollout), keys, generator
         )
-        steps = imagined(world, first, policy, keys, generator, earlier)
+        steps, faith = imagined(world, first, policy, keys, generator, earlier)
         rows = torch.cat([table(real), table(steps)])
+        if chaining:
+            targets = rows[len(real.states) :, -self.features.size - 2 :]
+            chain(targets, chaining * faith, world.paths, generator)
         # Another row stands in for one that is not finite, so that shapes stay fixed.
         finite = rows.sum(1, keepdim=True).isfinite()
         spare = rows.index_select(0, finite.flatten().int().argmax()[None]).nan_to_num(0, 0, 0)
@@ -208,20 +231,21 @@ class Value:
         updates: int,
         pace: float,
         generator: torch.Generator,
-        traced: Callable[[], Advice] | None = None,
+        traced: Callable[[], Advice] | None,
     ) -> Metrics:
         keys, actor, critics, size = self._keys, self._actor, self._critics, self.features.size
-        self._follow_scale(table[:, -2])
+        parts = table.split([size + self.head.size, 1, size, 1, 1], 1)
+        self._follow_scale(single := parts[1])
         rows = torch.randint(len(table), (updates, keys.batch), generator=generator).to(
             self._device
         )
         x, after, gains, onward = (
             part.index_select(0, rows.flatten()).view(updates, 1, keys.batch, -1)
-            for part in table.split([size + self.head.size, size, 1, 1], 1)
+            for part in (parts[0], *parts[2:])
         )
-        gains, onward = gains / self._unit, onward * self.discount
+        gains, single = gains / self._unit, single / self._unit
         # No policy can earn more than the best step for ever, or less than the worst.
-        low, high = (bound / (1 - self.discount) for bound in gains.aminmax())
+        low, high = (bound / (1 - self.discount) for bound in single.aminmax())
         low, high, rate = low.clamp_max(0), high.clamp_min(0), pace * keys.learning_rate
         optimism = self.temper.between(keys.sober_optimism, keys.bold_optimism)
         entropy = torch.zeros_like(self._temperature)
@@ -243,7 +267,7 @@ class Value:
         return {
             "value/mean": later.mean() * self._unit,
             "value/error": errors.square().mean().sqrt() * self._unit,
-            "value/imagined_reward": table[:, -2].mean(),
+            "value/imagined_reward": parts[1].mean(),
             "policy/entropy": entropy,
             "policy/temperature": self._temperature,
         }
@@ -260,7 +284,6 @@ class Value:
     def _traced(self, visited: Tensor, objective: Objective, generator: torch.Generator) -> Advice:
         """From rollouts that start at some of the `visited` states, and end on the value."""
         keys, head = self._keys, self.head
-        assert isinstance(head, SquashedGaussian)
         rows = torch.randint(len(visited), (keys.traced,), generator=generator).to(self._device)
         normal = self._normal((keys.trace_steps + 1, keys.traced), generator)
 
@@ -268,8 +291,7 @@ class Value:
             return head.drawn(self._actor(self.features(states)[None])[0], normal[t])
 
         def value(states: Tensor, points: Tensor) -> Tensor:
-            x = torch.cat([self.features(states), points], 1)
-            return self._targets(x[None]).mean(0)[:, 0].double() * self._unit
+            return self._worth(self.features(states), points)
 
         states, slopes = action_slopes(
             objective, visited[rows], policy, value, keys.trace_steps, generator

@@ -46,6 +46,18 @@ class Bonus:
         return self.weight * self.function(*parts).double()
 
 
+@dataclass(frozen=True)
+class Pardon:
+    """Gives back some of what an ending costs."""
+
+    amount: float
+
+    def __call__(self, steps: Steps) -> Tensor:
+        if steps.ending is None:
+            return torch.zeros((), dtype=torch.float64)
+        return self.amount * steps.ending
+
+
 class Shyness:
     """A cost for more doubt than the world has on nearly all of its own rows."""
 

@@ -14,7 +14,7 @@ from proxygp.memory import require_memory
 from proxygp.model.scaling import Scaler
 from proxygp.model.tuning import Tuning
 from proxygp.nets.compiled import stack_maker
-from proxygp.nets.stack import Shape, Stack
+from proxygp.nets.stack import Shape, Stack, places
 from proxygp.runtime import stream
 from proxygp.settings import Settings
 
@@ -112,10 +112,10 @@ class Motion:
         own, leading, reads = self._own, self.layout.leading, self._reads
         self._arrange(layout)
         if own is not None and self._own is not None:
-            places = _places(layout.leading, leading)
-            networks = places + len(leading) * torch.arange(self.members)[:, None]
+            kept = places(layout.leading, leading)
+            networks = kept + len(leading) * torch.arange(self.members)[:, None]
             self._own.take_from(
-                own, networks.where(places >= 0, -1).flatten(), _places(self._reads, reads)
+                own, networks.where(kept >= 0, -1).flatten(), places(self._reads, reads)
             )
         if self._trunk is not None:
             first = torch.ones(len(self._names) + 1)
@@ -191,9 +191,3 @@ def _to_gaussian_slopes(heads: Tensor, y: Tensor) -> None:
     errors = mean.sub_(y).div_(noise).clamp_(-4, 4)
     # Outliers, and outputs that are never wrong, would drive an unbounded head away for ever.
     torch.mul((1 - errors * errors).where(beyond == 0, beyond.sign()), noise / 2, out=log_noise)
-
-
-def _places(wanted: Tensor, among: Tensor) -> Tensor:
-    """Where each stands, or −1."""
-    found, places = (wanted[:, None] == among).max(1)
-    return places.where(found, -1)
