@@ -3,7 +3,7 @@
 import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
@@ -83,9 +83,11 @@ class Knowledge:
         """The same for an agent that is not exploring."""
         if (objective := self.objective) is None:
             return None
-        exploring = Information | Bonus | Pardon
+        exploring = Information | Bonus | Pardon | TerminalValue
         terms = [term for term in objective.terms if not isinstance(term, exploring)]
         recipe, world = self.recipe, self.dynamics.world
+        if value := self.value:
+            terms.append(TerminalValue(partial(value, wary=True), value.discount))
         guessed = recipe.task.reward is None and self.value is None and not recipe.history
         if guessed and recipe.settings.world.wariness and world and self.seen:
             terms.append(Straying(world, recipe.usable(self.seen), recipe.settings.world.wariness))

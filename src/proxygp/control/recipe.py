@@ -300,7 +300,7 @@ def _by_index(settings: dict[str, Any], task: Task) -> dict[str, Any]:
         settings["limits"] = by_place("limits", limits, task.names.observation)
     if hasattr(change := settings.get("max_action_change"), "keys"):
         given = by_place("max_action_change", change, task.names.action)
-        (low, high) = task.actions.ends
+        low, high = task.actions.ends
         settings["max_action_change"] = [
             given.get(i, 2 * span) for i, span in enumerate((high - low).tolist())
         ]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from proxygp.control.knowledge import Knowledge
+from proxygp.control.learner.kicks import Kicks
 from proxygp.control.learner.value import Value
 from proxygp.control.objective.objective import Objective
 from proxygp.control.planners import Planner, Policy, Returns
@@ -23,6 +24,7 @@ class Search:
         self._actions, self._generator = actions, generator
         self._searches: dict[int, Policy] = {}
         self._carry = torch.zeros(actions.size, 1)
+        self._kicks = Kicks(actions, generator)
 
     def __call__(
         self, knowledge: Knowledge, world: World, state: Tensor, explore: bool
@@ -37,8 +39,12 @@ class Search:
         if value is None:
             action = self._open_loop(planner, state, objective, explore)
         else:
-            dither = settings.learner.dither * min(1, settings.explore) * explore
-            action = self._guided(planner, state, objective, value, dither)
+            keys, eager = settings.learner, min(1, settings.explore) * explore
+            # A search finds the value's errors too. They teach an explorer, and only hurt others.
+            share = 1 if explore or guard else 1 - keys.restraint
+            action = self._guided(planner, state, objective, value, share, keys.dither * eager)
+            if eager and value.temper.restless and not guard:
+                action = self._kicks(action, keys.kick_steps)
         return action, guard is None or guard.found_safe
 
     def _open_loop(
@@ -50,7 +56,13 @@ class Search:
         return rows[0, :, 0]
 
     def _guided(
-        self, planner: Planner, state: Tensor, objective: Objective, value: Value, dither: float
+        self,
+        planner: Planner,
+        state: Tensor,
+        objective: Objective,
+        value: Value,
+        share: float,
+        dither: float,
     ) -> Tensor:
         """Plans are offsets from the policy, which reacts at each step and so steadies them."""
         world = objective.world
@@ -65,7 +77,7 @@ class Search:
             shape = len(offsets), offsets.shape[1]
             return objective.values(world.closed_loop(state, controller, shape, objective.curious))
 
-        offset = self._searched(planner, returns)
+        offset = share * self._searched(planner, returns)
         if dither:
             offset = offset + dither * torch.randn(len(offset), generator=self._generator)
         return value.actions(state.to(world.device)[None], offset.to(world.device))[0].cpu()

@@ -23,7 +23,7 @@ _LEARNER |= {"boldness": None, "tolerance": 0.02, "surplus": 0.05, "swing_rows":
 _LEARNER |= {"bold_optimism": 0.4, "sober_optimism": 0.1, "bold_noise": 0.3, "sober_noise": 0.9}
 _LEARNER |= {"foresight": 2.0, "averaging_rows": 700, "doubt_cost": 1.0, "caution": 0.5}
 _LEARNER |= {"dither": 0.15, "stake": 0.3, "traced": 64, "trace_steps": 5, "trace_every": 4}
-_LEARNER |= {"trace_actions": 3, "chaining": 0.9, "pardon": 0.9}
+_LEARNER |= {"trace_actions": 3, "chaining": 0.9, "pardon": 0.9, "kick_steps": 50, "restraint": 0.5}
 
 
 def agent_from_3(agent: dict[str, Any]) -> None:
@@ -38,7 +38,7 @@ def agent_from_3(agent: dict[str, Any]) -> None:
     if value := agent["value"]:
         policy, *critics = (_anchored(stack, 0) for stack in value["stacks"])
         value |= {"stacks": [policy, policy, *critics], "ends": False, "reads": None}
-        value["temper"] = [1.0, 0.0, 0.0]
+        value["temper"] = [1.0, 0.0, 0.0, False]
 
 
 def config_from_3(config: dict[str, Any]) -> None:

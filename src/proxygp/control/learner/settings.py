@@ -59,3 +59,5 @@ class LearnerSettings(Keys):
 
     caution: Amount = 0.5
     dither: Amount = 0.15
+    kick_steps: Whole = 50
+    restraint: Share = 0.5

@@ -10,7 +10,8 @@ from proxygp.control.data.experience import Transitions
 from proxygp.control.learner.settings import LearnerSettings
 from proxygp.control.worlds.base import World
 
-_MEMORY_ROWS, _JUDGED_ROWS, _JUDGED_ENDINGS = 1000, 2000, 20
+_MEMORY_ROWS, _JUDGED_ROWS, _JUDGED_ENDINGS, _STUCK_ROWS = 1000, 2000, 20, 300
+_STUCK_SPEED = 0.5  # of sobering: a stuck agent gets time to try things, but not for ever
 _DISCOUNT = 0.99  # for each step of the simulator
 
 
@@ -19,9 +20,10 @@ class Evidence(NamedTuple):
 
     shortfall: float  # of those that the value has not learned from, in deviations of the reward
     standing: float  # the mean reward's place, from the worst step's to the best's
-    penalty: float  # what an ending costs
+    penalty: float  # the least that an ending has cost
     stakes: float  # what going on pays or costs, over the horizon
     ends: bool  # whether episodes can end
+    stuck: bool = False  # whether the agent only puts off a costly ending, and pays for that
 
     @classmethod
     def of(
@@ -38,20 +40,19 @@ class Evidence(NamedTuple):
         )
         assert rewards is not None and ending is not None
         last = seen.take(seen.terminated.nonzero()[-_JUDGED_ENDINGS:, 0])
-        ends, shortfall, penalty = bool(last.size or ending.any()), math.nan, 0.0
+        ends, shortfall, costs = bool(last.size or ending.any()), math.nan, [0.0]
         if fresh := min(fresh, len(states)):
             later = discount * (1 - ending[-fresh:]) * value(after[-fresh:])
             # Along an episode these errors add up to what the value promised less what came.
             errors = value(states[-fresh:]) - rewards[-fresh:] - later
             shortfall = float(errors.mean() / (rewards.std() + (rewards.mean() * ends).abs()))
         if last.size and (final := world.as_planned(last).rewards) is not None:
-            penalty = -float(final.mean())
+            costs = final.neg().tolist()
         running = float((rewards * (1 - ending))[-_MEMORY_ROWS:].mean())
         standing = (rewards.mean() - rewards.min()) / (rewards.max() - rewards.min())
         stakes = abs(running) / (1 - discount)
-        if penalty > 2 * stakes and running < 0 and not ending[-_MEMORY_ROWS // 2 :].any():
-            standing.zero_()  # it only puts off the end, at a cost
-        return cls(shortfall, float(standing.nan_to_num(1)), penalty, stakes, ends)
+        stuck = max(costs) > 2 * stakes and running < 0 and not ending[-_STUCK_ROWS:].any()
+        return cls(shortfall, float(standing.nan_to_num(1)), min(costs), stakes, ends, stuck)
 
 
 class Temper(NamedTuple):
@@ -65,22 +66,29 @@ class Temper(NamedTuple):
     boldness: float = 1.0
     shortfall: float = 0.0  # of a real step, lately
     excess: float = 0.0  # of an ending's penalty, beyond what keeps an agent from seeking it
+    stuck: bool = False
 
     def after(self, evidence: Evidence, rows: int, keys: LearnerSettings) -> Self:
         """An agent of low standing has nothing to lose, and its hopes make it try new things."""
-        shortfall, standing, penalty, stakes, ends = evidence
+        shortfall, standing, penalty, stakes, ends, stuck = evidence
         excess = max(0.0, min(keys.pardon * penalty, penalty - 2 * stakes))
         if not math.isfinite(shortfall):
             return self._replace(excess=excess)
         lately = shortfall + (self.shortfall - shortfall) * math.exp(-rows / _MEMORY_ROWS)
         sobering = _share(lately / keys.tolerance - 1) * (standing >= keys.stake)
+        sobering = _STUCK_SPEED if stuck else sobering
         speed = _share(-lately / keys.surplus - 1) * (not ends) - sobering
-        return type(self)(_share(self.boldness + speed * rows / keys.swing_rows), lately, excess)
+        boldness = _share(self.boldness + speed * rows / keys.swing_rows)
+        return type(self)(boldness, lately, excess, stuck)
 
     @property
     def pardon(self) -> float:
         """After a few crashes at full price, a lander would never touch the ground again."""
         return self.excess * _share(2 * self.boldness)
+
+    @property
+    def restless(self) -> bool:
+        return self.stuck and self.boldness > 0
 
     def between(self, sober: float, bold: float) -> float:
         return sober + (bold - sober) * self.boldness

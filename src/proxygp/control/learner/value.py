@@ -65,12 +65,12 @@ class Value:
         amount = self.temper.pardon * min(1, self._settings.explore)
         return [Pardon(amount)] if amount else []
 
-    def __call__(self, states: Tensor) -> Tensor:
-        """Of `[rows, state]`, under the policy's best action."""
+    def __call__(self, states: Tensor, wary: bool = False) -> Tensor:
+        """Of `[rows, state]`, under the policy's best action. If `wary`, by the lowest critic."""
         actions, x = self.task.actions, self.features(states)
-        return self._worth(
-            x, actions.points(actions.rows(self.head.centre(self.policy(x[None])[0])))
-        )
+        best = actions.rows(self.head.centre(self.policy(x[None])[0]))
+        each = self._worth(x, actions.points(best))
+        return each.amin(0) if wary else each.mean(0)
 
     def actions(self, states: Tensor, offsets: Tensor) -> Tensor:
         """The policy's best at `[rows, state]`, moved by `offsets` within the planners' box."""
@@ -177,7 +177,8 @@ class Value:
             stack.take_from(old, torch.arange(old.shape.networks), inputs[: stack.shape.inputs])
 
     def _worth(self, x: Tensor, points: Tensor) -> Tensor:
-        return self._targets(torch.cat([x, points], 1)[None]).mean(0)[:, 0].double() * self._unit
+        """To each critic."""
+        return self._targets(torch.cat([x, points], 1)[None])[..., 0].double() * self._unit
 
     def _stacks(self) -> tuple[Stack, ...]:
         return self.policy, self._actor, self._critics, self._targets
@@ -291,7 +292,7 @@ class Value:
             return head.drawn(self._actor(self.features(states)[None])[0], normal[t])
 
         def value(states: Tensor, points: Tensor) -> Tensor:
-            return self._worth(self.features(states), points)
+            return self._worth(self.features(states), points).mean(0)
 
         states, slopes = action_slopes(
             objective, visited[rows], policy, value, keys.trace_steps, generator
