@@ -3,6 +3,7 @@
 import copy
 import warnings
 from dataclasses import replace
+from itertools import groupby
 
 import gymnasium
 import numpy as np
@@ -208,7 +209,34 @@ def test_a_pardoned_ending_is_still_worse_than_going_on(trained, running, final,
     temper = Temper().after(evidence, 0, LearnerSettings())
     assert final + temper.pardon == pytest.approx(left)
     assert temper._replace(boldness=0).pardon == 0
-    assert (evidence.standing < 0.01 and final < 0) == (left == -20)  # it only hovers
+    assert evidence.stuck == (left == -20)
+    seen.terminated[6], seen.rewards[6] = 1, 50  # it has found a good way to end
+    assert Evidence.of(seen, 0, trained.knowledge.world, None, 0.99).penalty < 0
+
+
+def test_a_stuck_agent_is_kicked_while_it_explores_and_not_for_ever(trained):
+    agent, stuck = copy.deepcopy(trained), Evidence(0, 1, 100, 10, True, True)
+    value = agent.knowledge.value
+
+    def longest_hold(rows, explore):
+        value.temper = Temper().after(stuck, rows, LearnerSettings())
+        agent.reset()
+        actions = [float(agent.act([0.3, 0], explore)[0]) for _ in range(120)]
+        return max(len([*run]) for _, run in groupby(actions))
+
+    assert longest_hold(11_000, True) > 5
+    assert longest_hold(11_000, False) == longest_hold(12_000, True) == 1
+
+
+def test_an_agent_that_is_not_exploring_goes_part_of_the_way_to_its_best_plan(trained, tmp_path):
+    trained.save(path := tmp_path / "agent.pt")
+    whole, half, none = (
+        Agent.load(path, learner={"restraint": share}).predict([0.3, 0])[0] for share in (0, 0.5, 1)
+    )
+    np.testing.assert_allclose(
+        [none, half], [by_policy(trained)(np.array([0.3, 0]))[0], (whole + none) / 2], atol=1e-5
+    )
+    assert abs(whole - none) > 1e-3
 
 
 def test_chained_targets_are_the_returns_of_their_own_rollouts(trained):
