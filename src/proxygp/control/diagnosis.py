@@ -13,7 +13,7 @@ from torch import Tensor
 from proxygp.control.data.experience import Transitions
 from proxygp.control.knowledge import Knowledge
 from proxygp.control.loop.recording import Imagined, Played, play
-from proxygp.control.worlds.base import World
+from proxygp.control.worlds.base import BaseWorld
 from proxygp.control.worlds.coordinates import state_changes
 from proxygp.control.worlds.environment import WorldEnv
 from proxygp.control.worlds.simulation import Simulation, episodes_in, imagining, states_along
@@ -97,7 +97,7 @@ def diagnose(
 
 
 @imagining()
-def forecast_errors(world: World, episodes: Sequence[Transitions], seed: int) -> pd.DataFrame:
+def forecast_errors(world: BaseWorld, episodes: Sequence[Transitions], seed: int) -> pd.DataFrame:
     """Of draws that repeat the real actions. Errors are RMS, in deviations of each entry."""
     generator, every = stream(seed, "forecasts"), -(-sum(own.size for own in episodes) // _STARTS)
     parts = []

@@ -26,7 +26,7 @@ from proxygp.control.recipe import Recipe
 from proxygp.control.safety.fallback import earned
 from proxygp.control.safety.limits import Limits, Trespass
 from proxygp.control.safety.retreat import Retreat
-from proxygp.control.worlds.base import Dynamics, Learner, World
+from proxygp.control.worlds.base import BaseWorld, Dynamics, Learner
 from proxygp.control.worlds.hidden_state import gain_from_history
 from proxygp.control.worlds.latent import LatentDynamics, LatentWorld
 from proxygp.control.worlds.minibatch import NetworkDynamics
@@ -57,7 +57,7 @@ class Knowledge:
         return {"dynamics": self.dynamics} | ({"value": self.value} if self.value else {})
 
     @cached_property
-    def world(self) -> World | None:
+    def world(self) -> BaseWorld | None:
         """None until there is something to plan on."""
         with serial_torch():
             world, recipe = self.dynamics.world, self.recipe
@@ -229,7 +229,7 @@ class Knowledge:
         value = value.tempered(steps, objective, sober=bool(updates) and wary)
         return value.learned(lambda: world.situations(seen, generator), objective, updates)
 
-    def _steps_objective(self, world: World, explore: float, *others: Term) -> Objective:
+    def _steps_objective(self, world: BaseWorld, explore: float, *others: Term) -> Objective:
         terms: list[Term] = [reward, *others]
         if explore and (bonus := self.recipe.settings.bonus):
             terms.append(Bonus(bonus, explore, world.task.observations.size))

@@ -13,7 +13,7 @@ from proxygp.control.objective.objective import Objective
 from proxygp.control.planners import Planner, Policy, Returns
 from proxygp.control.safety.limits import Guard
 from proxygp.control.task.actions import Actions
-from proxygp.control.worlds.base import World
+from proxygp.control.worlds.base import BaseWorld
 from proxygp.errors import InputError
 
 
@@ -27,7 +27,7 @@ class Search:
         self._kicks = Kicks(actions, generator)
 
     def __call__(
-        self, knowledge: Knowledge, world: World, state: Tensor, explore: bool
+        self, knowledge: Knowledge, world: BaseWorld, state: Tensor, explore: bool
     ) -> tuple[Tensor, bool]:
         """The next action, and whether any plan kept within the limits."""
         objective = knowledge.objective if explore else knowledge.exploiting

@@ -51,5 +51,5 @@ def _names(env_id: str) -> set[str]:
 
 
 def _folded(name: str) -> str:
-    """Separators stay, since `cartpole-swingup` and `CartpoleSwingUp` are different tasks."""
+    """Separators count alike, but stay: `cartpole-swingup` is not `CartpoleSwingUp`."""
     return re.sub(r"[\s_.‐-―−-]+", "-", unicodedata.normalize("NFKC", name).casefold()).strip("-")

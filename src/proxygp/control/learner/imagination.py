@@ -7,13 +7,13 @@ from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.learner.settings import LearnerSettings
-from proxygp.control.worlds.base import Steps, World
+from proxygp.control.worlds.base import BaseWorld, Steps
 
 _CONTINUED = 0.8
 
 
 def imagined(
-    world: World,
+    world: BaseWorld,
     starts: Tensor,
     policy: Callable[[Tensor], Tensor],
     keys: LearnerSettings,
@@ -74,7 +74,11 @@ def chain(targets: Tensor, chances: Tensor, paths: int, generator: torch.Generat
 
 
 def starts(
-    world: World, seen: Transitions, count: int, keys: LearnerSettings, generator: torch.Generator
+    world: BaseWorld,
+    seen: Transitions,
+    count: int,
+    keys: LearnerSettings,
+    generator: torch.Generator,
 ) -> Tensor:
     """For `count` rollouts. Some favour high rewards, where the policy may only have passed by."""
     total, best = keys.rollout * count, round(keys.rewarding * keys.rollout * count)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.learner.settings import LearnerSettings
-from proxygp.control.worlds.base import World
+from proxygp.control.worlds.base import BaseWorld
 
 _MEMORY_ROWS, _JUDGED_ROWS, _JUDGED_ENDINGS, _STUCK_ROWS = 1000, 2000, 20, 300
 _STUCK_SPEED = 0.5  # of sobering: a stuck agent gets time to try things, but not for ever
@@ -30,7 +30,7 @@ class Evidence(NamedTuple):
         cls,
         seen: Transitions,
         fresh: int,
-        world: World,
+        world: BaseWorld,
         value: Callable[[Tensor], Tensor],
         discount: float,
     ) -> Self:

@@ -9,14 +9,14 @@ from torch.nn import functional
 
 from proxygp.control.objective.terms import Term
 from proxygp.control.safety.limits import Guard
-from proxygp.control.worlds.base import Steps, World
+from proxygp.control.worlds.base import BaseWorld, Steps
 
 
 @dataclass(frozen=True)
 class Objective:
     """Under one state of knowledge."""
 
-    world: World
+    world: BaseWorld
     terms: Sequence[Term]
     curious: bool = False  # whether a term reads the doubt
     discount: float = 1.0

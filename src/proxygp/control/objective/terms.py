@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
-from proxygp.control.worlds.base import Steps, World
+from proxygp.control.worlds.base import BaseWorld, Steps
 
 Term = Callable[[Steps], Tensor]
 
@@ -61,7 +61,7 @@ class Pardon:
 class Shyness:
     """A cost for more doubt than the world has on nearly all of its own rows."""
 
-    def __init__(self, world: World, seen: Transitions, price: float) -> None:
+    def __init__(self, world: BaseWorld, seen: Transitions, price: float) -> None:
         rows = seen.evenly(_DOUBTED_ROWS)
         steps = world.step(rows.states.to(world.device), rows.actions.to(world.device), True)
         self._price, self._usual = price, 0 if steps.doubt is None else steps.doubt.quantile(_SURE)
@@ -79,7 +79,7 @@ class Straying:
     range, so an agent that is not exploring assumes that it does.
     """
 
-    def __init__(self, world: World, seen: Transitions, weight: float) -> None:
+    def __init__(self, world: BaseWorld, seen: Transitions, weight: float) -> None:
         rows = seen.evenly(_PROBES)
         steps, states, actions = world.seen.deviation(), rows.states, rows.actions
         moves = torch.cat([0 * steps[None], steps.diag()]).to(world.device)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from proxygp.control.planners.base import PLANNERS, Sampling
+from proxygp.control.planners.base import PLANNERS
 from proxygp.control.planners.icem import ICEM
 from proxygp.control.planners.refining import shifted
 from proxygp.control.settings import AUTO
@@ -36,17 +36,13 @@ class Auto:
     short and few.
     """
 
-    def __init__(self, name: str = AUTO, **keys: Any) -> None:
+    def __init__(self, name: str = AUTO, icem: type[ICEM] = _Averaging, /, **keys: Any) -> None:
         self.name, self.keys = name, {k: value for k, value in keys.items() if value is not None}
-        self._kind = ICEM if name == AUTO else PLANNERS[name]
-        self.alone, self.guided = self._kind(**self.keys), self._guided(_Averaging)
+        kind = ICEM if name == AUTO else PLANNERS[name]
+        sizes = {key.name: _GUIDED[key.name] for key in fields(kind) if key.name in _GUIDED}
+        self.alone = kind(**self.keys)
+        self.guided = (icem if kind is ICEM else kind)(**sizes | self.keys)
 
     def under_limits(self) -> "Auto":
         """Short plans would see a limit too late, and a mean of plans has not been checked."""
-        guarded = Auto(self.name, **{"horizon": self.alone.horizon} | self.keys)
-        guarded.guided = guarded._guided(_Fading)
-        return guarded
-
-    def _guided(self, for_icem: type[ICEM]) -> Sampling:
-        sizes = {key.name: _GUIDED[key.name] for key in fields(self._kind) if key.name in _GUIDED}
-        return (for_icem if self._kind is ICEM else self._kind)(**sizes | self.keys)
+        return Auto(self.name, _Fading, **{"horizon": self.alone.horizon} | self.keys)

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from proxygp.control.safety.limits import Limits
 from proxygp.control.task.actions import Choices
-from proxygp.control.worlds.base import World
+from proxygp.control.worlds.base import BaseWorld
 
 _AHEAD = (1, 2, 4, 8, 16, 32)  # steps
 _TRIALS, _LEVELS = 1200, 17
@@ -31,7 +31,7 @@ class Retreat(nn.Module):
     levels: Tensor
 
     def __init__(
-        self, world: World, limits: Limits, states: Tensor, generator: torch.Generator
+        self, world: BaseWorld, limits: Limits, states: Tensor, generator: torch.Generator
     ) -> None:
         super().__init__()
         actions, count = world.task.actions, _TRIALS // world.paths * world.paths

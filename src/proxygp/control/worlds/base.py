@@ -39,7 +39,7 @@ class Steps(NamedTuple):
         return cls(*parts)  # type: ignore[arg-type]
 
 
-class World(ABC):
+class BaseWorld(ABC):
     """One state of knowledge, which later learning does not change.
 
     Trajectories come in `paths` equal runs, and run `p` follows the posterior's path `p`.
@@ -59,7 +59,7 @@ class World(ABC):
         self.size, span = task.observations.size, (seen.high - seen.low).clamp_max(1)
         self._far = _FAR * span.where(span > 0, 1)
 
-    def at(self, history: History, target: Tensor | None) -> tuple["World", Tensor]:
+    def at(self, history: History, target: Tensor | None) -> tuple["BaseWorld", Tensor]:
         """The world to plan on now, and its state. Missing readings are forecast."""
         if not history.observations[-1].isnan().any():
             return self, history.observations[-1]
@@ -255,7 +255,7 @@ class Dynamics(Learner, Protocol):
     def device(self) -> torch.device: ...
 
     @property
-    def world(self) -> World | None:
+    def world(self) -> BaseWorld | None:
         """None until there is something to plan on."""
 
     @property

@@ -14,7 +14,7 @@ from proxygp.control.data.experience import Transitions
 from proxygp.control.task.actions import Actions, Choices
 from proxygp.control.task.observations import Layout
 from proxygp.control.task.task import Task
-from proxygp.control.worlds.base import World
+from proxygp.control.worlds.base import BaseWorld
 from proxygp.control.worlds.simulation import Simulation, episodes_in, imagining, states_along
 from proxygp.errors import InputError
 
@@ -29,7 +29,7 @@ class WorldEnv(gymnasium.Env[Any, Any]):
 
     def __init__(
         self,
-        world: World,
+        world: BaseWorld,
         seen: Transitions,
         like: gymnasium.Env[Any, Any] | None = None,
         max_steps: int | None = None,

@@ -6,7 +6,7 @@ import torch
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.history import logs_of
-from proxygp.control.worlds.base import World
+from proxygp.control.worlds.base import BaseWorld
 from proxygp.control.worlds.coordinates import state_changes
 from proxygp.plants.arrays import enough
 from proxygp.plants.linear import Arx
@@ -19,7 +19,7 @@ _MEDIAN_OF_NORMAL = 0.6745  # of its absolute value
 _UNEXPLAINED, _CLEARLY, _AS_GOOD = 0.2, 0.9, 1.25
 
 
-def _is_due(world: World, known: int, rows: int) -> bool:
+def _is_due(world: BaseWorld, known: int, rows: int) -> bool:
     def stage(count: int) -> float:
         return math.log(max(count, 1) / _FIRST_ROWS) // math.log(_GROWTH)
 
@@ -27,7 +27,7 @@ def _is_due(world: World, known: int, rows: int) -> bool:
     return small and rows >= _FIRST_ROWS and known < _LAST_ROWS and stage(rows) > stage(known)
 
 
-def gain_from_history(world: World | None, seen: Transitions, known: int) -> float | None:
+def gain_from_history(world: BaseWorld | None, seen: Transitions, known: int) -> float | None:
     """The error of a linear model's held-out simulations with history, over that without.
 
     It is None unless history is clearly better. A linear model also uses history to make up for

@@ -9,10 +9,10 @@ from torch import Tensor
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.spread import Spread
 from proxygp.control.task.task import Task
-from proxygp.control.worlds.base import Metrics, Steps, World
+from proxygp.control.worlds.base import BaseWorld, Metrics, Steps
 
 
-class KnownWorld(World):
+class KnownWorld(BaseWorld):
     """It is its own learner, with nothing to learn."""
 
     prior_report, basis = None, 0

@@ -15,7 +15,7 @@ from proxygp.control.data.history import History, inputs_of, logs_of
 from proxygp.control.data.spread import Spread
 from proxygp.control.settings import AgentSettings
 from proxygp.control.task.task import Task
-from proxygp.control.worlds.base import Metrics, Steps, World
+from proxygp.control.worlds.base import BaseWorld, Metrics, Steps
 from proxygp.control.worlds.outcomes import Outcomes
 from proxygp.plants.arrays import enough
 from proxygp.plants.fitting import Span
@@ -32,7 +32,7 @@ _REBUILD_GROWTH = 2  # of the rows, after which the structure is chosen again
 _IMAGINED_LOAD = 0.15  # of an action's half range
 
 
-class LatentWorld(World):
+class LatentWorld(BaseWorld):
     """Its state is the observation, the follower's memory and any disturbances, which plans hold.
 
     Each member is a path.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from proxygp.control.worlds.base import Steps, World
+from proxygp.control.worlds.base import BaseWorld, Steps
 from proxygp.control.worlds.calibration import RESOLUTION
 from proxygp.control.worlds.motion import LOG_NOISE, Motion
 from proxygp.control.worlds.outcomes import Outcomes, price_of_information
@@ -14,7 +14,7 @@ _SURE = 0.05  # a smaller chance is only the networks' error
 _MOST_FACTOR = 4.0  # wider noise and doubt would mislead more than they warn
 
 
-class NetworkWorld(World):
+class NetworkWorld(BaseWorld):
     smooth = True
 
     def __init__(self, motion: Motion, outcomes: Outcomes, factor: Tensor, margin: float) -> None:

@@ -15,7 +15,7 @@ from proxygp.control.data.experience import Transitions
 from proxygp.control.settings import AgentSettings
 from proxygp.control.task.functions import imported
 from proxygp.control.task.task import Task
-from proxygp.control.worlds.base import Metrics, Steps, World
+from proxygp.control.worlds.base import BaseWorld, Metrics, Steps
 from proxygp.control.worlds.calibration import RESOLUTION, OnlineCalibration
 from proxygp.control.worlds.coordinates import state_changes
 from proxygp.control.worlds.outcomes import Outcomes, price_of_information
@@ -86,7 +86,7 @@ def parted(given: Any) -> tuple[WorldSettings, Lent | None]:
     return WorldSettings.of({key: keys[key] for key in ours} | {"name": OWN}), Lent(target)
 
 
-class OwnWorld(World):
+class OwnWorld(BaseWorld):
     compiled = False
 
     def __init__(self, model: Any, outcomes: Outcomes, noise: Tensor, factor: Tensor) -> None:

@@ -9,14 +9,14 @@ from torch import Tensor
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.spread import Spread
 from proxygp.control.task.task import Task
-from proxygp.control.worlds.base import Steps, World
+from proxygp.control.worlds.base import BaseWorld, Steps
 from proxygp.control.worlds.endings import Endings, Prizes
 from proxygp.control.worlds.outcomes import plausible, price_of_information
 from proxygp.control.worlds.rollouts import PathRollouts
 from proxygp.rows import Z_95, Moments
 
 
-class PathWorld(World):
+class PathWorld(BaseWorld):
     def __init__(
         self,
         task: Task,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.history import History
-from proxygp.control.worlds.base import World
+from proxygp.control.worlds.base import BaseWorld
 from proxygp.control.worlds.steered import Steered
 from proxygp.runtime import serial_torch, standard_defaults
 
@@ -20,7 +20,9 @@ class Simulation:
     As in a transition, each row of `actions` ends with any measured disturbances.
     """
 
-    def __init__(self, world: World, starts: Tensor, draws: int, noise: torch.Generator) -> None:
+    def __init__(
+        self, world: BaseWorld, starts: Tensor, draws: int, noise: torch.Generator
+    ) -> None:
         """From `[starts, state]`."""
         self._world, self._noise = world, noise
         self._states = starts.to(world.device).expand(draws, -1, -1)
@@ -62,13 +64,13 @@ class Simulation:
         return rows.unflatten(0, (len(self._sources), -1))[self._places]
 
 
-def disturbed(world: World, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+def disturbed(world: BaseWorld, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
     """Moves any disturbances from the end of the actions to that of the states."""
     own, measured = actions.tensor_split([world.task.actions.columns], 1)
     return torch.cat([states[:, : states.shape[1] - measured.shape[1]], measured], 1), own
 
 
-def states_along(world: World, observations: Tensor, actions: Tensor, rows: Tensor) -> Tensor:
+def states_along(world: BaseWorld, observations: Tensor, actions: Tensor, rows: Tensor) -> Tensor:
     """The world's state at some `rows` of an episode. `actions[t]` follows `observations[t]`."""
     if not has_memory(world):
         return observations[rows]
@@ -84,7 +86,7 @@ def states_along(world: World, observations: Tensor, actions: Tensor, rows: Tens
     return torch.stack([states[row] for row in rows.tolist()])
 
 
-def has_memory(world: World) -> bool:
+def has_memory(world: BaseWorld) -> bool:
     return world.size > world.task.observations.size
 
 

@@ -9,19 +9,19 @@ from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.history import History
-from proxygp.control.worlds.base import Steps, World
+from proxygp.control.worlds.base import BaseWorld, Steps
 
 TARGETS_AT_ONCE = 16  # the reward is called once for each
 
 
-class Steered(World):
+class Steered(BaseWorld):
     """Its state is that of `inner`, the last action if there is a `rate`, and any target.
 
     The inner world never sees either.
     """
 
     def __init__(
-        self, inner: World, rate: Tensor | None, targets: Tensor | None, limited: bool = False
+        self, inner: BaseWorld, rate: Tensor | None, targets: Tensor | None, limited: bool = False
     ) -> None:
         """`targets` are those that a policy must serve, `[count, size]`."""
         super().__init__(inner.task, inner.seen, inner.device)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from proxygp import checks
 from proxygp.control.data.experience import Transitions
 from proxygp.control.knowledge import Knowledge
-from proxygp.control.worlds.base import World
+from proxygp.control.worlds.base import BaseWorld
 from proxygp.control.worlds.environment import (
     WorldEnv,
     action_rows,
@@ -154,7 +154,7 @@ class WorldView:
         usual = latest_disturbance(self._task, self._seen)
         return with_disturbance(self._task, actions, usual if disturbance is None else disturbance)
 
-    def _world(self) -> World:
+    def _world(self) -> BaseWorld:
         if (world := self._knowledge.dynamics.world) is None:
             raise InputError("The agent has no world yet. Train it, or give it data and learn().")
         return world
