@@ -10,7 +10,7 @@ if [ ! -x .venv/bin/pip ]; then
     echo "proxygp needs Python 3.11 or later. Name one with PYTHON=/path/to/python." >&2
     exit 1
   fi
-  "$python" -m venv .venv
+  "$python" -m venv --upgrade-deps .venv  # older pips take far longer to resolve
 fi
 
 wanted="$(cat requirements.txt pyproject.toml | cksum)"

@@ -290,6 +290,7 @@ def test_an_update_reads_nothing_back_from_its_device(monkeypatch, size):
     dynamics = agent.dynamics.learned(seen.take(slice(4)))
     objective = agent.knowledge._steps_objective(dynamics.world, 1)
     value = agent.recipe.value(size)
+    value._ends = True  # so that it chains where it does not trace
     for end in (2, 4):
         value = value.learned(lambda: seen.take(slice(end)), objective)  # noqa: B023
     assert value._critics.steps == 16 and value.policy.weights.is_meta

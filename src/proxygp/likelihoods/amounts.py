@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy
 import torch
-from scipy import special, stats
 from scipy.optimize import minimize
 from torch import Tensor
 
@@ -107,17 +107,17 @@ class _Hurdle(NamedTuple):
     def logpdf(self, y: np.ndarray) -> np.ndarray:
         """At zero, the log probability."""
         root = np.sqrt(np.where(y > 0, y, 1))
-        amount = stats.gamma.logpdf(root, self.shape, scale=self.scale) - np.log(2 * root)
+        amount = scipy.stats.gamma.logpdf(root, self.shape, scale=self.scale) - np.log(2 * root)
         others = np.where(y == 0, np.log1p(-self.chance), -np.inf)
         return np.where(y > 0, np.log(self.chance) + amount, others)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        above = special.gammaincc(self.shape, np.sqrt(np.maximum(y, 0)) / self.scale)
+        above = scipy.special.gammaincc(self.shape, np.sqrt(np.maximum(y, 0)) / self.scale)
         return np.where(y < 0, 0, 1 - self.chance * above)
 
     def ppf(self, level: np.ndarray) -> np.ndarray:
         above = np.minimum((1 - level) / self.chance, 1)
-        return np.asarray((self.scale * special.gammainccinv(self.shape, above)) ** 2)
+        return np.asarray((self.scale * scipy.special.gammainccinv(self.shape, above)) ** 2)
 
     def mean(self) -> np.ndarray:
         return np.asarray(self.chance * self.scale**2 * self.shape * (self.shape + 1))

@@ -8,8 +8,8 @@ turns latent moments into a distribution of the target.
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Self
 
+import scipy
 import torch
-from scipy import stats
 from torch import Tensor
 
 from proxygp.likelihoods.calibration import calibrate
@@ -82,7 +82,7 @@ class Likelihood:
         return Moments(moments.mean, self.spread * moments.variance, self.noise * moments.noise)
 
     def distribution(self, calibrated: Moments) -> Distribution:
-        return stats.norm(*location_and_scale(calibrated))
+        return scipy.stats.norm(*location_and_scale(calibrated))
 
     def widened(self, factor: float) -> Self:
         return replace(self, spread=factor * self.spread, noise=factor * self.noise)

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy
 import torch
-from scipy import stats
 from torch import Tensor
 
 MOST_SPREAD = 25
@@ -33,4 +33,4 @@ def estimation_factor(residuals: int, inputs: int) -> float:
     """A variance that comes from few residuals needs Student's 95% interval, not the normal one."""
     # Each tuned length costs about one, as do the prior's two sizes and calibration's two factors.
     degrees = max(2, residuals - inputs - 4, residuals / 2 - 1)
-    return float(stats.t.ppf(0.975, degrees) / stats.norm.ppf(0.975)) ** 2
+    return float(scipy.stats.t.ppf(0.975, degrees) / scipy.stats.norm.ppf(0.975)) ** 2

@@ -6,8 +6,8 @@ from functools import cache
 from typing import Self
 
 import numpy as np
+import scipy
 import torch
-from scipy import stats
 from torch import Tensor
 
 from proxygp.likelihoods.base import Distribution, Likelihood, log_density
@@ -65,7 +65,9 @@ class Counts(Likelihood):
         mean = rates @ shares
         doubt = (rates - mean[..., None]).square() @ shares
         excess = (doubt + self.dispersion * mean.square()).clamp_min(1e-6 * mean)
-        return stats.nbinom((mean.square() / excess).numpy(), (mean / (mean + excess)).numpy())
+        return scipy.stats.nbinom(
+            (mean.square() / excess).numpy(), (mean / (mean + excess)).numpy()
+        )
 
 
 def _rate(latent: Tensor) -> Tensor:
@@ -78,4 +80,4 @@ def _rate(latent: Tensor) -> Tensor:
 @cache
 def _table() -> tuple[np.ndarray, np.ndarray]:
     rates, counts = np.geomspace(_LEAST_RATE, 30, 300), np.arange(120)
-    return stats.poisson.pmf(counts, rates[:, None]) @ np.sqrt(counts + 3 / 8), rates
+    return scipy.stats.poisson.pmf(counts, rates[:, None]) @ np.sqrt(counts + 3 / 8), rates

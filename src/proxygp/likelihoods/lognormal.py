@@ -1,7 +1,7 @@
 """Positive targets whose errors are proportional."""
 
 import numpy as np
-from scipy import stats
+import scipy
 from torch import Tensor
 
 from proxygp.likelihoods.base import Distribution, Likelihood, location_and_scale
@@ -31,4 +31,4 @@ class LogNormal(Likelihood):
     def distribution(self, calibrated: Moments) -> Distribution:
         location, scale = location_and_scale(calibrated)
         median = np.exp(location.clip(-_MOST_LOG, _MOST_LOG))
-        return stats.lognorm(scale.clip(1e-7, _MOST_SCALE), scale=median)
+        return scipy.stats.lognorm(scale.clip(1e-7, _MOST_SCALE), scale=median)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import stats
+import scipy
 from scipy.optimize import minimize
 from scipy.special import gammaln
 from torch import Tensor
@@ -37,7 +37,7 @@ class StudentT(Likelihood):
         return (self.degrees + 1) / (self.degrees + (y - mean).square() / (variance + noise))
 
     def distribution(self, calibrated: Moments) -> Distribution:
-        return stats.t(self.degrees, *location_and_scale(calibrated))
+        return scipy.stats.t(self.degrees, *location_and_scale(calibrated))
 
 
 def fit_tails(y: Tensor, held_out: Moments) -> tuple[float, float, float]:

@@ -7,9 +7,9 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
 from scipy.optimize import least_squares
-from scipy.signal import convolve, lfilter
 from torch import Tensor
 
 from proxygp.plants.faults import Values
@@ -52,7 +52,7 @@ def parsimonious(record: Record, arx: Arx, looped: bool) -> Arx:
             lags = order - max(shape.poles, len(b))
             _, d, constants[j] = _whitened(np.convolve(f, y)[: len(y)] - _driven(b, u), rows, lags)
             own[: lags + shape.poles, j, j] = -np.convolve(d, f)[1:]
-            by_inputs[: lags + len(b), :, j] = convolve(d[:, None], b)
+            by_inputs[: lags + len(b), :, j] = scipy.signal.convolve(d[:, None], b)
         return torch.tensor(np.vstack([*own, *by_inputs, constants]))
 
     found = Arx.scored(record, len(arx.errors), order, looped, weights)
@@ -87,7 +87,9 @@ def _fitted(u: Values, y: Values, rows: np.ndarray, shape: _Shape) -> tuple[floa
 
     def surprises(free: Values) -> Values:
         f, b = polynomials(free)
-        return _whitened(y - lfilter([1], f, _driven(b, u - u[0])), rows, _NOISE_LAGS)[0]
+        return _whitened(y - scipy.signal.lfilter([1], f, _driven(b, u - u[0])), rows, _NOISE_LAGS)[
+            0
+        ]
 
     start = np.r_[[1.5, 0, 0][:poles], np.zeros(width * len(delays))]
     result = least_squares(surprises, start, ftol=1e-5, max_nfev=30)

@@ -1,9 +1,8 @@
 """Whether a log's inputs answered its outputs, and what moved them apart from that."""
 
 import numpy as np
+import scipy
 import torch
-from scipy.signal import lfilter
-from scipy.stats import f as fisher
 from torch import Tensor
 
 from proxygp.plants.linear import regressors, ridge, usable_rows
@@ -18,7 +17,7 @@ def looped_inputs(record: Record) -> list[int]:
     """Those that the outputs so far help to predict, beyond the inputs' own past (Granger)."""
     order, count, size = _order(record), record.inputs.shape[1], record.outputs.shape[1]
     rows = usable_rows(record, order + 1)
-    slow = [lfilter([0, 1 - pole], [1, -pole], record.inputs, 0) for pole in _POLES]
+    slow = [scipy.signal.lfilter([0, 1 - pole], [1, -pole], record.inputs, 0) for pole in _POLES]
     # Its own past is long, or else the outputs would help by recalling it.
     own_past = _inputs(record, rows, max(order, min(MOST_LAGS, record.size // (12 * count))))
     known = torch.cat([own_past, torch.tensor(np.hstack(slow))[rows]], 1)
@@ -35,7 +34,7 @@ def looped_inputs(record: Record) -> list[int]:
             helped = _errors(both, y)
         added, left = both.shape[1] - known.shape[1], len(rows) - both.shape[1]
         ratio = float(alone[0] / helped[0]) ** 2
-        least = max(_LEAST_SHARE, fisher.isf(_CHANCE, added, left) * added / left)
+        least = max(_LEAST_SHARE, scipy.stats.f.isf(_CHANCE, added, left) * added / left)
         matters = alone[0] ** 2 - helped[0] ** 2 > _LEAST_MOVE**2
         if (ratio > 1 + least and matters) or helped[1] < 0.5 * alone[1]:
             found.append(i)

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy.signal import lfilter
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -77,7 +77,10 @@ class Twin(NamedTuple):
             noises, gains.clamp(_LEAST_GAIN, _MOST_GAIN).mT, rises, strict=True
         ):
             features = torch.cat([_since_first(part, rise) for part in parts])
-            x = torch.tensor(lfilter(noise.echo, [1], features, 0))[rows + 1] / noise.size
+            x = (
+                torch.tensor(scipy.signal.lfilter(noise.echo, [1], features, 0))[rows + 1]
+                / noise.size
+            )
             gram, pull = x.mT @ x, x.mT @ noise.surprises / noise.size
             likely = (2 * shares * rise).clamp_max(1).square()  # few lags are slower than the plant
             options = []
@@ -110,7 +113,7 @@ class Twin(NamedTuple):
             smooth = torch.stack(
                 [(_since_first(features, own) @ root).square().sum(1) for own in lasting]
             )
-            rough = torch.tensor(lfilter([1 / rise], [1, 1 / rise - 1], far))
+            rough = torch.tensor(scipy.signal.lfilter([1 / rise], [1, 1 / rise - 1], far))
             each.append(smooth.amax(0)[1:] + rough.square())
         return torch.stack(each, 1)
 
@@ -121,7 +124,9 @@ class Twin(NamedTuple):
     def growth(self, steps: int) -> Tensor:
         """The variance `[steps, outputs]` that surprises of size 1 build up in a free run."""
         pulse = np.eye(1, steps)[0]
-        lasting = torch.tensor(np.array([lfilter([1], echo, pulse) for echo in self.echoes]))
+        lasting = torch.tensor(
+            np.array([scipy.signal.lfilter([1], echo, pulse) for echo in self.echoes])
+        )
         return lasting.mT.square().nan_to_num(BOUND**4).cumsum(0).clamp_max(BOUND**4)
 
     def _basis(self, z: Tensor) -> Tensor:
@@ -130,7 +135,9 @@ class Twin(NamedTuple):
 
     def _lagged(self, basis: Tensor) -> Tensor:
         lags = zip(self.poles.tolist(), self.shares.tolist(), strict=True)
-        return torch.tensor(np.hstack([lfilter([0, b], [1, -a], basis, 0) for a, b in lags]))
+        return torch.tensor(
+            np.hstack([scipy.signal.lfilter([0, b], [1, -a], basis, 0) for a, b in lags])
+        )
 
     def _features(self, z: Tensor) -> Tensor:
         """Each lag that can settle has done so under the first row."""

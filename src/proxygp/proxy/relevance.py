@@ -5,7 +5,7 @@ tuning settles on a nearly linear function and much noise.
 """
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from proxygp.rows import Array
 
@@ -18,7 +18,7 @@ _MOST_PAIRED_INPUTS = 2000
 def relevant_inputs(x: Array, y: Array) -> list[int]:
     """By forward selection among each input's cubics, and the products of two inputs."""
     rows, inputs = x.shape
-    ranks = stats.rankdata(x, axis=0) / rows  # which no outlier can dominate
+    ranks = scipy.stats.rankdata(x, axis=0) / rows  # which no outlier can dominate
     ranks -= ranks.mean(0)
     powers = ranks.T[..., None] ** np.arange(1, _DEGREE + 1)
     cubics, sizes, _ = np.linalg.svd(powers - powers.mean(1, keepdims=True), full_matrices=False)
@@ -36,8 +36,8 @@ def relevant_inputs(x: Array, y: Array) -> list[int]:
         singles = np.square(residual @ cubics).sum(-1)
         pairs = np.square((paired.T * residual) @ paired) / norms
         # How many terms of each kind would look this good by chance.
-        single_luck = stats.chi2.logsf(singles.max(), _DEGREE) + np.log(inputs)
-        pair_luck = stats.chi2.logsf(pairs.max(), 1) + np.log(pairs.size / 2)
+        single_luck = scipy.stats.chi2.logsf(singles.max(), _DEGREE) + np.log(inputs)
+        pair_luck = scipy.stats.chi2.logsf(pairs.max(), 1) + np.log(pairs.size / 2)
         if min(single_luck, pair_luck) > np.log(0.1):
             break
         if single_luck <= pair_luck:

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy.ndimage import maximum_filter1d, median_filter
-from scipy.signal import find_peaks, lombscargle
 from scipy.signal.windows import tukey
 from scipy.special import logsumexp
 
@@ -130,8 +130,8 @@ def candidate_periods(x: Array, y: Array, column: int) -> list[float]:
 
     most_cycles = np.clip(span / (2 * np.median(np.diff(levels))), 2, _MAX_CYCLES)
     cycles = np.arange(0.5, most_cycles, 1 / _STEPS_PER_CYCLE)
-    power = lombscargle(position, residual, 2 * np.pi * cycles / span, normalize=True)
-    peaks = sorted(find_peaks(power)[0], key=lambda i: -power[i])[:_PEAKS]
+    power = scipy.signal.lombscargle(position, residual, 2 * np.pi * cycles / span, normalize=True)
+    peaks = sorted(scipy.signal.find_peaks(power)[0], key=lambda i: -power[i])[:_PEAKS]
     if not peaks:
         return [aperiodic] * CANDIDATES
     periods = [float(span / cycles[i]) for i in peaks]

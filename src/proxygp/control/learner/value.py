@@ -37,7 +37,7 @@ class Value:
 
     Imagined steps are drawn afresh for each round, so they always follow the present policy.
     Some of the policy's updates follow a rollout's gradient in place of the critics'.
-    Where none does, the critics' targets look several steps ahead instead.
+    Where none does and episodes end, the critics' targets look several steps ahead instead.
     `policy`, which acts, is a running mean of the one that learns.
     """
 
@@ -114,6 +114,7 @@ class Value:
         # With no real steps to correct the world, its gradients lead the policy to its errors.
         traces = self.head.smooth and self.head.size >= keys.trace_actions and not updates
         traces = traces and keys.traced > 0 and is_traceable(objective, seen)
+        chaining = keys.chaining * (self._ends and not traces)
         for done, count in enumerate(
             watched(counts, "Learning the policy", self._settings.progress)
         ):
@@ -121,7 +122,7 @@ class Value:
             pace = (
                 1 - done / len(counts) if updates else (1 + new.rows / keys.settling_rows) ** -0.33
             )
-            earlier, chaining = steps if updates else None, 0 if traces else keys.chaining
+            earlier = steps if updates else None
             table, steps = new._steps(situations(), objective, count, generator, earlier, chaining)
             traced = partial(new._traced, steps.states, objective, generator) if traces else None
             new.metrics = new._train(table, count, pace, generator, traced)
