@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from proxygp import checks
 
-_UPDATES_FROM_LOGS = 24_000  # with 10,000, Hopper's value had not yet seen its falls coming
+_UPDATES_FROM_LOGS = 24_000
 
 
 @dataclass(kw_only=True)
