@@ -6,7 +6,7 @@ unset PYTHONDONTWRITEBYTECODE  # or every process that a test starts compiles to
 scripts/setup.sh dev mujoco dm_control box2d onnx botorch
 .venv/bin/ruff check .
 .venv/bin/ruff format --check .
-.venv/bin/mypy &
+.venv/bin/mypy > .venv/mypy.log &  # shown last, where pytest's output cannot bury it
 types=$!
 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal "$@"
-wait "$types"
+wait "$types" || { cat .venv/mypy.log; exit 1; }

@@ -100,7 +100,7 @@ def test_a_reward_that_differs_on_one_step_is_another(trained, tmp_path):
         Agent.load(path, reward=own, learner={"updates_per_row": 0.2}).knowledge.value
         for own in (towards(0), with_prize)
     )
-    assert (before._critics.steps, after._critics.steps) == (50, 100)
+    assert (before.networks.critics.steps, after.networks.critics.steps) == (50, 100)
 
 
 def test_an_older_file_says_that_it_cannot_tell_whether_the_reward_is_new(trained, tmp_path):
@@ -150,7 +150,7 @@ def test_a_reward_without_a_gradient_is_learned_through_the_critics(trained, rew
     knowledge = agent.learn().knowledge
     objective = knowledge._steps_objective(knowledge.world, 0)
     assert is_traceable(objective, seen) == smooth
-    assert knowledge.value._actor.steps == 20
+    assert knowledge.value.networks.actor.steps == 20
 
 
 def test_a_log_alone_gives_a_policy(trained):
@@ -160,7 +160,8 @@ def test_a_log_alone_gives_a_policy(trained):
     agent.experience.add(Transitions(*trained.experience.all().take(slice(250))))
     assert cost(by_policy(agent.learn(updates=500).learn(updates=1000))) < 1.3 * optimum()
     assert (
-        agent.knowledge.value._critics.steps == 1500 and not agent.knowledge.value.temper.boldness
+        agent.knowledge.value.networks.critics.steps == 1500
+        and not agent.knowledge.value.temper.boldness
     )
 
 
@@ -182,19 +183,20 @@ def test_boldness_follows_the_evidence_and_not_the_clock():
     keys, kept, broken = LearnerSettings(), Temper(), Temper()
 
     def after(temper, shortfall, standing=0.5, rows=50, ends=False):
-        return temper.after(Evidence(shortfall, standing, 0, 1, ends), rows, keys)
+        return temper.after(Evidence(shortfall, standing, 0, 1, ends, False), rows, keys)
 
     for _ in range(400):
         kept, broken = after(kept, 0), after(broken, 1)
     assert after(Temper(), 1, 0.1, 5000).boldness == 1
     assert (kept.boldness, broken.boldness) == (1, 0)
-    assert [broken.discount(1, ends, keys) for ends in (False, True)] == pytest.approx(
-        [0.99, 0.995]
-    )
+    assert [
+        broken._replace(ends=ends).discount(1, keys) for ends in (False, True)
+    ] == pytest.approx([0.99, 0.995])
     mortal = broken
     for _ in range(100):
         broken, mortal = after(broken, -1), after(mortal, -1, ends=True)
     assert mortal.boldness == 0 < broken.boldness < 1
+    assert [broken.discount(1, keys), mortal.discount(1, keys)] == pytest.approx([0.99, 0.995])
 
 
 @pytest.mark.parametrize(
@@ -261,7 +263,7 @@ def test_a_value_keeps_what_it_knows_as_entries_are_hidden_and_shown_again(train
     before = value(states)
     for shown in (torch.tensor([False, True]), None):
         value._read(value.features.showing(shown))
-        assert value.policy.shape.inputs == 1 + (shown is None)
+        assert value.networks.policy.shape.inputs == 1 + (shown is None)
         np.testing.assert_allclose(value(states + torch.tensor([1, 0])), before, atol=1e-4)
 
 
@@ -290,8 +292,8 @@ def test_an_update_reads_nothing_back_from_its_device(monkeypatch, size):
     dynamics = agent.dynamics.learned(seen.take(slice(4)))
     objective = agent.knowledge._steps_objective(dynamics.world, 1)
     value = agent.recipe.value(size)
-    value._ends = True  # so that it chains where it does not trace
+    value.temper = Temper(ends=True)  # so that it chains where it does not trace
     for end in (2, 4):
         value = value.learned(lambda: seen.take(slice(end)), objective)  # noqa: B023
-    assert value._critics.steps == 16 and value.policy.weights.is_meta
+    assert value.networks.critics.steps == 16 and value.networks.policy.weights.is_meta
     assert {(s.weights.device, s.steps) for s in dynamics._motion.stacks.values()} == {(meta, 6)}

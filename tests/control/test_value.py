@@ -9,7 +9,7 @@ from scipy.linalg import solve_discrete_are
 
 from proxygp import Agent
 from proxygp.control import knowledge, recipe
-from proxygp.control.learner.value import Value
+from proxygp.control.learner.actor_critic import ActorCritic
 from proxygp.control.worlds.minibatch import NetworkDynamics
 from proxygp.errors import InputError
 
@@ -89,7 +89,7 @@ def test_an_interrupted_update_changes_nothing(monkeypatch):
     agent.observe([1], [0], -1, [1.1])
     twin = copy.deepcopy(agent)
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(Value, "_train", interrupted)
+        patched.setattr(ActorCritic, "train", interrupted)
         agent.learn()
     for own in (agent, twin):
         own.train(Line(), 10, progress=False)

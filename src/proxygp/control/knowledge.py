@@ -15,7 +15,6 @@ from proxygp.control.objective.objective import Objective
 from proxygp.control.objective.terms import (
     Bonus,
     Information,
-    Pardon,
     Shyness,
     Straying,
     Term,
@@ -69,29 +68,12 @@ class Knowledge:
     @cached_property
     def objective(self) -> Objective | None:
         """What plans are scored by."""
-        if (world := self.world) is None:
-            return None
-        if (value := self.value) is None:
-            return self._steps_objective(world, self.recipe.settings.explore)
-        settings = self.recipe.settings
-        own = self._steps_objective(world, settings.explore * (settings.bonus is not None))
-        terms: list[Term] = [*own.terms, *value.pardons, TerminalValue(value, value.discount)]
-        return Objective(world, terms, own.curious, value.discount, settings.learner.caution)
+        return self._plans_objective(exploring=True)
 
     @cached_property
     def exploiting(self) -> Objective | None:
         """The same for an agent that is not exploring."""
-        if (objective := self.objective) is None:
-            return None
-        exploring = Information | Bonus | Pardon | TerminalValue
-        terms = [term for term in objective.terms if not isinstance(term, exploring)]
-        recipe, world = self.recipe, self.dynamics.world
-        if value := self.value:
-            terms.append(TerminalValue(partial(value, wary=True), value.discount))
-        guessed = recipe.task.reward is None and self.value is None and not recipe.history
-        if guessed and recipe.settings.world.wariness and world and self.seen:
-            terms.append(Straying(world, recipe.usable(self.seen), recipe.settings.world.wariness))
-        return replace(objective, terms=terms, curious=False)
+        return self._plans_objective(exploring=False)
 
     def learned(self, seen: Transitions, recipe: Recipe, updates: int = 0) -> "Knowledge":
         """The networks and the value take over here, or history, once the run calls for them.
@@ -228,6 +210,21 @@ class Knowledge:
         objective = self._steps_objective(world, 0 if updates else settings.explore, *terms)
         value = value.tempered(steps, objective, sober=bool(updates) and wary)
         return value.learned(lambda: world.situations(seen, generator), objective, updates)
+
+    def _plans_objective(self, exploring: bool) -> Objective | None:
+        if (world := self.world) is None:
+            return None
+        recipe, settings, value = self.recipe, self.recipe.settings, self.value
+        explore, terms = settings.explore * exploring, list[Term]()
+        if value is None:
+            guessed = recipe.task.reward is None and not recipe.history and not exploring
+            if guessed and settings.world.wariness and self.seen and (own := self.dynamics.world):
+                terms.append(Straying(own, recipe.usable(self.seen), settings.world.wariness))
+            return self._steps_objective(world, explore, *terms)
+        steps = self._steps_objective(world, explore * (settings.bonus is not None))
+        terms += [*steps.terms, *value.pardons] if exploring else steps.terms
+        terms.append(TerminalValue(partial(value, wary=not exploring), value.discount))
+        return Objective(world, terms, steps.curious, value.discount, settings.learner.caution)
 
     def _steps_objective(self, world: BaseWorld, explore: float, *others: Term) -> Objective:
         terms: list[Term] = [reward, *others]

@@ -13,7 +13,7 @@ _WORLD |= {"outcome_width": 64, "steps_per_row": 1.5, "batch": 64, "latest": 0.2
 _WORLD |= {"learning_rate": 0.03, "settling_rows": 400.0, "outcome_rate": 0.005}
 _WORLD |= {"outcome_decay": 0.07, "prior_strength": 1.0, "relevance_floor": 0.1}
 _WORLD |= {"retune_growth": 3.0, "predictable": 0.2, "calibration_rows": 500, "margin": 1.0}
-_WORLD |= {"wariness": 0.0}
+_WORLD |= {"wariness": 0.0, "noise_floor": 0.01}
 _LEARNER: dict[str, Any] = {"width": 128, "depth": 2, "critics": 2}
 _LEARNER |= {"updates_per_row": 4.0, "batch": 256, "policy_every": 2, "learning_rate": 0.001}
 _LEARNER |= {"weight_decay": 0.03, "target_rate": 0.05, "settling_rows": 3000.0, "entropy": -1.0}
@@ -37,8 +37,8 @@ def agent_from_3(agent: dict[str, Any]) -> None:
         _networks(dynamics["judge"])
     if value := agent["value"]:
         policy, *critics = (_anchored(stack, 0) for stack in value["stacks"])
-        value |= {"stacks": [policy, policy, *critics], "ends": False, "reads": None}
-        value["temper"] = [1.0, 0.0, 0.0, False]
+        value |= {"stacks": [policy, policy, *critics], "reads": None}
+        value["temper"] = [1.0, 0.0, 0.0, False, False]
 
 
 def config_from_3(config: dict[str, Any]) -> None:

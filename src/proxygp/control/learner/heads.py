@@ -22,8 +22,6 @@ class Advice(NamedTuple):
 class Head(ABC):
     """Actions are points in the planners' box, `[rows, size]`."""
 
-    smooth = False  # whether it can be `advised`
-
     def __init__(self, size: int, outputs: int, entropy: float) -> None:
         """Training holds the policy at that `entropy`."""
         self.size, self.outputs, self.entropy = size, outputs, entropy
@@ -49,14 +47,8 @@ class Head(ABC):
     ) -> tuple[Tensor, Advice | None]:
         """Each critic's value of the policy at the features `x`; with a temperature, advice too."""
 
-    def advised(self, y: Tensor, normal: Tensor, by_action: Tensor, temperature: Tensor) -> Advice:
-        """Given the loss's slopes by the points that were `drawn`."""
-        raise NotImplementedError
-
 
 class SquashedGaussian(Head):
-    smooth = True
-
     def centre(self, y: Tensor) -> Tensor:
         return y[..., : self.size].tanh()
 
@@ -75,6 +67,7 @@ class SquashedGaussian(Head):
         return values, self._advice(parts, normal, by_action[0], temperature)
 
     def advised(self, y: Tensor, normal: Tensor, by_action: Tensor, temperature: Tensor) -> Advice:
+        """Given the loss's slopes by the points that were `drawn`."""
         return self._advice(self._parts(y, normal), normal, by_action, temperature)
 
     def _advice(

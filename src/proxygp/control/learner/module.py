@@ -31,8 +31,9 @@ class ValueLaw(nn.Module):
 
     def __init__(self, value: Value) -> None:
         super().__init__()
-        self._shape, self._head = value.policy.shape, value.head
-        self.weights = nn.Parameter(value.policy.weights.cpu().clone(), requires_grad=False)
+        policy = value.networks.policy
+        self._shape, self._head = policy.shape, value.head
+        self.weights = nn.Parameter(policy.weights.cpu().clone(), requires_grad=False)
         features = value.features
         buffers = features.scaler._asdict() | {"angles": features.angles, "reads": features.reads}
         for name, buffer in buffers.items():

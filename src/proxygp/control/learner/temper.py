@@ -23,7 +23,7 @@ class Evidence(NamedTuple):
     penalty: float  # the least that an ending has cost
     stakes: float  # what going on pays or costs, over the horizon
     ends: bool  # whether episodes can end
-    stuck: bool = False  # whether the agent only puts off a costly ending, and pays for that
+    stuck: bool  # whether the agent only puts off a costly ending, and pays for that
 
     @classmethod
     def of(
@@ -67,19 +67,21 @@ class Temper(NamedTuple):
     shortfall: float = 0.0  # of a real step, lately
     excess: float = 0.0  # of an ending's penalty, beyond what keeps an agent from seeking it
     stuck: bool = False
+    ends: bool = False
 
     def after(self, evidence: Evidence, rows: int, keys: LearnerSettings) -> Self:
         """An agent of low standing has nothing to lose, and its hopes make it try new things."""
         shortfall, standing, penalty, stakes, ends, stuck = evidence
         excess = max(0.0, min(keys.pardon * penalty, penalty - 2 * stakes))
+        ends = ends or self.ends
         if not math.isfinite(shortfall):
-            return self._replace(excess=excess)
+            return self._replace(excess=excess, ends=ends)
         lately = shortfall + (self.shortfall - shortfall) * math.exp(-rows / _MEMORY_ROWS)
         sobering = _share(lately / keys.tolerance - 1) * (standing >= keys.stake)
         sobering = _STUCK_SPEED if stuck else sobering
         speed = _share(-lately / keys.surplus - 1) * (not ends) - sobering
         boldness = _share(self.boldness + speed * rows / keys.swing_rows)
-        return type(self)(boldness, lately, excess, stuck)
+        return type(self)(boldness, lately, excess, stuck, ends)
 
     @property
     def pardon(self) -> float:
@@ -93,9 +95,9 @@ class Temper(NamedTuple):
     def between(self, sober: float, bold: float) -> float:
         return sober + (bold - sober) * self.boldness
 
-    def discount(self, repeat: int, ends: bool, keys: LearnerSettings) -> float:
+    def discount(self, repeat: int, keys: LearnerSettings) -> float:
         """Where episodes end, a sober learner looks further ahead, to see the end coming."""
-        return 1 - (1 - _DISCOUNT**repeat) / self.between(keys.foresight if ends else 1, 1)
+        return 1 - (1 - _DISCOUNT**repeat) / self.between(keys.foresight if self.ends else 1, 1)
 
 
 def _share(number: float) -> float:

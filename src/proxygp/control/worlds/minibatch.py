@@ -132,7 +132,10 @@ class NetworkDynamics:
             self._tuning = replace(given, rows=seen.size)
         elif model.prior == "tuned" and len(layout.leading):
             table = motion.twin_table(*scaling.table(seen.take(order[: model.tune_rows])))
-            self._tuning = tuned_twin(replace(model, prior_file=None), *table, seen.size)
+            # Rows in which an entry stands still would be fitted exactly, and decide everything.
+            floor = max(model.noise_floor, keys.noise_floor)
+            twin = replace(model, prior_file=None, noise_floor=floor)
+            self._tuning = tuned_twin(twin, *table, seen.size)
         if self._tuning is not None:
             motion.adopt(self._tuning)
         return time.perf_counter() - started

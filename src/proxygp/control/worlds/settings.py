@@ -42,6 +42,7 @@ class WorldSettings(Keys):
 
     prior_strength: Amount = 1.0
     relevance_floor: Amount = 0.1
+    noise_floor: Annotated[float, partial(checks.number, most=0.5)] = 0.01
     retune_growth: Annotated[float, partial(checks.number, least=1)] = 3.0
     predictable: Share = 0.2
 

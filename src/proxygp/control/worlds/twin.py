@@ -72,6 +72,7 @@ def deviations(
     """For each output: of its first weights and bias, of its last weights, and of its noise.
 
     An input that seems idle in the first rows may matter later, so each keeps a floor.
+    A bias may not outweigh the weights, or few of a finite layer's units would bend in the data.
     """
     priors = {output.name: output.prior for output in tuning.outputs}
     if missing := [name for name in outputs if name not in priors]:
@@ -85,7 +86,7 @@ def deviations(
         tuned = _variance(prior, "weight").expand(len(tuning.inputs))
         weights = torch.stack([tuned[places.get(name, slice(None))].mean() for name in inputs])
         weights = weights + keys.relevance_floor**2 * weights.mean()
-        firsts.append(torch.cat([weights, _variance(prior, "bias")]))
+        firsts.append(torch.cat([weights, _variance(prior, "bias").minimum(weights.sum())]))
         lasts.append(_variance(prior, "output"))
         noises.append(weights.new_tensor([prior.noise]))
     return [torch.stack(part).sqrt().float() for part in (firsts, lasts, noises)]
