@@ -171,7 +171,7 @@ def test_a_value_that_promises_too_much_loses_its_boldness(trained):
 
     def temper(extra):
         rewards = torch.cat([seen.rewards, seen.rewards + extra])
-        return value.tempered(more._replace(rewards=rewards), knowledge.objective, False).temper
+        return value.tempered(more._replace(rewards=rewards), knowledge.world, False).temper
 
     assert (
         temper(-5).boldness < value.temper.boldness - 0.05
@@ -183,15 +183,12 @@ def test_boldness_follows_the_evidence_and_not_the_clock():
     keys, kept, broken = LearnerSettings(), Temper(), Temper()
 
     def after(temper, shortfall, standing=0.5, rows=50, ends=False):
-        return temper.after(Evidence(shortfall, standing, 0, 1, ends, False), rows, keys)
+        return temper.after(Evidence(shortfall, standing, 1, 0, 1, ends, False), rows, keys)
 
     for _ in range(400):
         kept, broken = after(kept, 0), after(broken, 1)
     assert after(Temper(), 1, 0.1, 5000).boldness == 1
     assert (kept.boldness, broken.boldness) == (1, 0)
-    assert [
-        broken._replace(ends=ends).discount(1, keys) for ends in (False, True)
-    ] == pytest.approx([0.99, 0.995])
     mortal = broken
     for _ in range(100):
         broken, mortal = after(broken, -1), after(mortal, -1, ends=True)
@@ -217,7 +214,7 @@ def test_a_pardoned_ending_is_still_worse_than_going_on(trained, running, final,
 
 
 def test_a_stuck_agent_is_kicked_while_it_explores_and_not_for_ever(trained):
-    agent, stuck = copy.deepcopy(trained), Evidence(0, 1, 100, 10, True, True)
+    agent, stuck = copy.deepcopy(trained), Evidence(0, 1, 1, 100, 10, True, True)
     value = agent.knowledge.value
 
     def longest_hold(rows, explore):

@@ -207,8 +207,9 @@ class Knowledge:
             terms += [Trespass(self.limits, deviation)] if self.limits else []
             if updates and wary:
                 terms.append(Shyness(world, steps, settings.learner.doubt_cost * deviation))
-        objective = self._steps_objective(world, 0 if updates else settings.explore, *terms)
-        value = value.tempered(steps, objective, sober=bool(updates) and wary)
+        value = value.tempered(steps, world, sober=bool(updates) and wary)
+        explore = 0 if updates else settings.explore
+        objective = self._steps_objective(world, explore, *terms, least_price=value.curiosity)
         return value.learned(lambda: world.situations(seen, generator), objective, updates)
 
     def _plans_objective(self, exploring: bool) -> Objective | None:
@@ -226,11 +227,13 @@ class Knowledge:
         terms.append(TerminalValue(partial(value, wary=not exploring), value.discount))
         return Objective(world, terms, steps.curious, value.discount, settings.learner.caution)
 
-    def _steps_objective(self, world: BaseWorld, explore: float, *others: Term) -> Objective:
+    def _steps_objective(
+        self, world: BaseWorld, explore: float, *others: Term, least_price: float = 0
+    ) -> Objective:
         terms: list[Term] = [reward, *others]
         if explore and (bonus := self.recipe.settings.bonus):
             terms.append(Bonus(bonus, explore, world.task.observations.size))
-        elif price := explore * world.information_price:
+        elif price := explore * max(world.information_price, least_price):
             terms.append(Information(price))
         return Objective(world, terms, len(terms) > 1 + len(others))
 

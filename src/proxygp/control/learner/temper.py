@@ -20,6 +20,7 @@ class Evidence(NamedTuple):
 
     shortfall: float  # of those that the value has not learned from, in deviations of the reward
     standing: float  # the mean reward's place, from the worst step's to the best's
+    span: float  # between those two, of the steps that went on
     penalty: float  # the least that an ending has cost
     stakes: float  # what going on pays or costs, over the horizon
     ends: bool  # whether episodes can end
@@ -48,11 +49,13 @@ class Evidence(NamedTuple):
             shortfall = float(errors.mean() / (rewards.std() + (rewards.mean() * ends).abs()))
         if last.size and (final := world.as_planned(last).rewards) is not None:
             costs = final.neg().tolist()
-        running = float((rewards * (1 - ending))[-_MEMORY_ROWS:].mean())
+        going_on = rewards * (1 - ending)
+        running, span = float(going_on[-_MEMORY_ROWS:].mean()), going_on.max() - going_on.min()
         standing = (rewards.mean() - rewards.min()) / (rewards.max() - rewards.min())
         stakes = abs(running) / (1 - discount)
         stuck = max(costs) > 2 * stakes and running < 0 and not ending[-_STUCK_ROWS:].any()
-        return cls(shortfall, float(standing.nan_to_num(1)), min(costs), stakes, ends, stuck)
+        place = float(standing.nan_to_num(1)), float(span)
+        return cls(shortfall, *place, min(costs), stakes, ends, stuck)
 
 
 class Temper(NamedTuple):
@@ -68,20 +71,22 @@ class Temper(NamedTuple):
     excess: float = 0.0  # of an ending's penalty, beyond what keeps an agent from seeking it
     stuck: bool = False
     ends: bool = False
+    want: float = 0.0  # of the reward's span, the more the lower that the agent stands
 
     def after(self, evidence: Evidence, rows: int, keys: LearnerSettings) -> Self:
         """An agent of low standing has nothing to lose, and its hopes make it try new things."""
-        shortfall, standing, penalty, stakes, ends, stuck = evidence
+        shortfall, standing, span, penalty, stakes, ends, stuck = evidence
         excess = max(0.0, min(keys.pardon * penalty, penalty - 2 * stakes))
-        ends = ends or self.ends
+        ends, want = ends or self.ends, span * _share(1 - standing / (keys.stake or 1e-9))
+        want = want if span else self.want  # a rare reward is not forgotten in a dry spell
         if not math.isfinite(shortfall):
-            return self._replace(excess=excess, ends=ends)
+            return self._replace(excess=excess, ends=ends, want=want)
         lately = shortfall + (self.shortfall - shortfall) * math.exp(-rows / _MEMORY_ROWS)
         sobering = _share(lately / keys.tolerance - 1) * (standing >= keys.stake)
         sobering = _STUCK_SPEED if stuck else sobering
         speed = _share(-lately / keys.surplus - 1) * (not ends) - sobering
         boldness = _share(self.boldness + speed * rows / keys.swing_rows)
-        return type(self)(boldness, lately, excess, stuck, ends)
+        return type(self)(boldness, lately, excess, stuck, ends, want)
 
     @property
     def pardon(self) -> float:

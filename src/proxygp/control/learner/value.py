@@ -22,7 +22,7 @@ from proxygp.control.objective.objective import Objective
 from proxygp.control.objective.terms import Pardon, Term
 from proxygp.control.settings import AgentSettings
 from proxygp.control.task.task import Task
-from proxygp.control.worlds.base import Metrics, Steps
+from proxygp.control.worlds.base import BaseWorld, Metrics, Steps
 from proxygp.control.worlds.schedule import rounds, watched
 from proxygp.nets.compiled import stack_maker
 from proxygp.nets.stack import places
@@ -57,6 +57,12 @@ class Value:
         amount = self.temper.pardon * min(1, self._settings.explore)
         return [Pardon(amount)] if amount else []
 
+    @property
+    def curiosity(self) -> float:
+        """The least price of a nat. Under rare rewards, less would drown in the critics' noise."""
+        keys = self._keys
+        return keys.curiosity * self.temper.want / (1 + self.rows / keys.swing_rows)
+
     def __call__(self, states: Tensor, wary: bool = False) -> Tensor:
         """Of `[rows, state]`, under the policy's best action. If `wary`, by the lowest critic."""
         actions, x = self.task.actions, self.features(states)
@@ -69,11 +75,11 @@ class Value:
         centre = self.head.centre(self.networks.policy(self.features(states)[None])[0])
         return self.task.actions.rows(centre + offsets)
 
-    def tempered(self, seen: Transitions, objective: Objective, sober: bool) -> Self:
+    def tempered(self, seen: Transitions, world: BaseWorld, sober: bool) -> Self:
         """Judged by the rows of `seen` that it has not learned from: did they pay as promised?"""
         new, keys = copy.copy(self), self._keys
         fresh = seen.size - self.rows if self.rows else 0
-        evidence = Evidence.of(seen, fresh, objective.world, self, self.discount)
+        evidence = Evidence.of(seen, fresh, world, self, self.discount)
         new.temper = self.temper.after(evidence, fresh, keys)
         if keys.boldness is not None or sober:
             new.temper = new.temper._replace(boldness=keys.boldness or 0.0)
