@@ -17,6 +17,8 @@ from proxygp.control.learner.imagination import chain, imagined
 from proxygp.control.learner.settings import LearnerSettings
 from proxygp.control.learner.temper import Evidence, Temper
 from proxygp.control.learner.tracing import action_slopes, is_traceable
+from proxygp.control.learner.value import Value
+from proxygp.control.objective.terms import Information
 from proxygp.errors import InputError
 from proxygp.storage import write_state
 
@@ -211,6 +213,25 @@ def test_a_pardoned_ending_is_still_worse_than_going_on(trained, running, final,
     assert evidence.stuck == (left == -20)
     seen.terminated[6], seen.rewards[6] = 1, 50  # it has found a good way to end
     assert Evidence.of(seen, 0, trained.knowledge.world, None, 0.99).penalty < 0
+
+
+@pytest.mark.parametrize(("every", "want"), [(50, 3 * (1 - 0.02 / 0.3)), (5, 1), (2, 0)])
+def test_information_keeps_its_price_while_rewards_are_rare(trained, monkeypatch, every, want):
+    seen = Transitions(*(torch.cat([part] * 20)[:2000] for part in trained.experience.all()))
+    seen = seen._replace(rewards=3.0 * (torch.arange(2000) % every == 0).double())
+    prices = []
+
+    def learned(value, situations, objective, updates):
+        prices.append(sum(term.price for term in objective.terms if isinstance(term, Information)))
+        return value
+
+    monkeypatch.setattr(Value, "learned", learned)
+    knowledge, rows = trained.knowledge, trained.knowledge.value.rows
+    value = knowledge._value_learned(knowledge.value, seen, 0)
+    knowledge._value_learned(value, seen._replace(rewards=0 * seen.rewards), 0)  # a dry spell
+    knowledge._value_learned(value, seen, 10)  # no real step will follow
+    price = max(0.1 * want / (1 + rows / 6000), knowledge.world.information_price)
+    assert prices == pytest.approx([price, price, 0])
 
 
 def test_a_stuck_agent_is_kicked_while_it_explores_and_not_for_ever(trained):

@@ -82,7 +82,7 @@ def test_a_saved_agent_goes_on_as_it_would_have(tmp_path, settings):
 
 
 def test_an_interrupted_update_changes_nothing(monkeypatch):
-    def interrupted(*_):
+    def interrupted(*_, **__):
         raise KeyboardInterrupt
 
     agent = Agent(Line(), **QUICK).train(Line(), 30, progress=False)

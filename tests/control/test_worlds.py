@@ -150,16 +150,27 @@ def test_the_twin_finds_each_outputs_inputs_and_the_default_prior_does_not_look(
     np.testing.assert_allclose(scales(prior="default"), 1)
 
 
-@pytest.mark.parametrize("source", ["posterior", "networks"])
-def test_a_prior_file_of_either_kind_of_run_is_the_networks_prior(tmp_path, source):
+def test_the_networks_twin_takes_no_entry_for_free_of_noise():
+    def noises(floor):
+        world = {"name": "networks", "noise_floor": floor}
+        report = taught(rows(40), world=world, random_steps=0).dynamics.prior_report
+        return [output["noise_variance"] for output in report["outputs"]]
+
+    assert max(noises(0)) < 1e-3
+    np.testing.assert_allclose(noises(0.01), 0.01, rtol=0.2)
+
+
+@pytest.mark.parametrize(("source", "bias"), [("posterior", 1e-3), ("networks", 1e3)])
+def test_a_prior_file_of_either_kind_of_run_is_the_networks_prior(tmp_path, source, bias):
     report = taught(rows(40), world=source, random_steps=0).dynamics.prior_report
+    report["outputs"][1]["hyperparameters"]["erf.bias_variance"] = bias
     write_json(path := tmp_path / "prior.json", report)
     agent = taught(rows(40, 1), world="networks", random_steps=0, prior_file=path)
     stack, given = agent.dynamics._motion.stacks["motion"], report["outputs"][1]["hyperparameters"]
     noise = report["outputs"][1]["noise_variance"] ** 0.5
     first, _, last, _ = (noise / layer[1] for layer in stack.shape.split(stack.pulls))
     weights = np.array(given["erf.weight_variance"])
-    expected = [*(weights + 0.01 * weights.mean()), given["erf.bias_variance"]]
+    expected = [*(weights + 0.01 * weights.mean()), min(bias, 1.01 * weights.sum())]
     np.testing.assert_allclose(first[:, 0], expected, rtol=1e-4)
     assert float(last[0].sum()) == pytest.approx(given["erf.output_variance"], rel=1e-4)
     anchors = stack.shape.split(stack.anchors)[0][1::3]
