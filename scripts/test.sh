@@ -3,6 +3,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 unset PYTHONDONTWRITEBYTECODE  # or every process that a test starts compiles torch again
+export OMP_NUM_THREADS=1  # the workers fill the cores, and NumPy's idle threads would spin on them
 scripts/setup.sh dev mujoco dm_control box2d onnx botorch
 .venv/bin/ruff check .
 .venv/bin/ruff format --check .

@@ -3,6 +3,7 @@ import graphlib
 import subprocess
 import sys
 import tomllib
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -32,8 +33,11 @@ def imports(layer):
                 yield from ((path.name, (prefix + name.name).split(".")) for name in node.names)
 
 
+register_once = cache(schemas.register)
+
+
 def composed(command, *overrides):
-    schemas.register()
+    register_once()
     with initialize_config_module("proxygp.conf", version_base="1.3"):
         return compose(command, list(overrides))
 

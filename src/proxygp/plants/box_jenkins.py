@@ -87,9 +87,8 @@ def _fitted(u: Values, y: Values, rows: np.ndarray, shape: _Shape) -> tuple[floa
 
     def surprises(free: Values) -> Values:
         f, b = polynomials(free)
-        return _whitened(y - scipy.signal.lfilter([1], f, _driven(b, u - u[0])), rows, _NOISE_LAGS)[
-            0
-        ]
+        simulated = scipy.signal.lfilter([1], f, _driven(b, u - u[0]))
+        return _whitened(y - simulated, rows, _NOISE_LAGS)[0]
 
     start = np.r_[[1.5, 0, 0][:poles], np.zeros(width * len(delays))]
     result = least_squares(surprises, start, ftol=1e-5, max_nfev=30)

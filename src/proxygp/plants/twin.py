@@ -77,10 +77,8 @@ class Twin(NamedTuple):
             noises, gains.clamp(_LEAST_GAIN, _MOST_GAIN).mT, rises, strict=True
         ):
             features = torch.cat([_since_first(part, rise) for part in parts])
-            x = (
-                torch.tensor(scipy.signal.lfilter(noise.echo, [1], features, 0))[rows + 1]
-                / noise.size
-            )
+            whitened = scipy.signal.lfilter(noise.echo, [1], features, 0)
+            x = torch.tensor(whitened)[rows + 1] / noise.size
             gram, pull = x.mT @ x, x.mT @ noise.surprises / noise.size
             likely = (2 * shares * rise).clamp_max(1).square()  # few lags are slower than the plant
             options = []
@@ -124,10 +122,8 @@ class Twin(NamedTuple):
     def growth(self, steps: int) -> Tensor:
         """The variance `[steps, outputs]` that surprises of size 1 build up in a free run."""
         pulse = np.eye(1, steps)[0]
-        lasting = torch.tensor(
-            np.array([scipy.signal.lfilter([1], echo, pulse) for echo in self.echoes])
-        )
-        return lasting.mT.square().nan_to_num(BOUND**4).cumsum(0).clamp_max(BOUND**4)
+        lasting = np.array([scipy.signal.lfilter([1], echo, pulse) for echo in self.echoes])
+        return torch.tensor(lasting).mT.square().nan_to_num(BOUND**4).cumsum(0).clamp_max(BOUND**4)
 
     def _basis(self, z: Tensor) -> Tensor:
         z = torch.nn.functional.pad(z, (0, 1), value=1)
@@ -135,9 +131,8 @@ class Twin(NamedTuple):
 
     def _lagged(self, basis: Tensor) -> Tensor:
         lags = zip(self.poles.tolist(), self.shares.tolist(), strict=True)
-        return torch.tensor(
-            np.hstack([scipy.signal.lfilter([0, b], [1, -a], basis, 0) for a, b in lags])
-        )
+        lagged = [scipy.signal.lfilter([0, b], [1, -a], basis, 0) for a, b in lags]
+        return torch.tensor(np.hstack(lagged))
 
     def _features(self, z: Tensor) -> Tensor:
         """Each lag that can settle has done so under the first row."""

@@ -96,9 +96,8 @@ def _log_odds(share: Array, residuals: Array, steps: int, cells_per_step: int) -
     cells = steps * cells_per_step
     binned = np.zeros((cells + 1, residuals.shape[1]))
     np.add.at(binned, np.rint(share * cells).astype(int), residuals)
-    spectrum = np.fft.rfft(
-        binned * scipy.signal.windows.tukey(cells + 1, 0.25)[:, None], _OVERSAMPLING * cells, axis=0
-    )
+    tapered = binned * scipy.signal.windows.tukey(cells + 1, 0.25)[:, None]
+    spectrum = np.fft.rfft(tapered, _OVERSAMPLING * cells, axis=0)
     power = np.abs(spectrum[: _OVERSAMPLING * steps // 2 + 1]) ** 2
     # Drift and smooth effects raise whole bands, so each peak is judged against its neighbours.
     stride = _OVERSAMPLING // 2

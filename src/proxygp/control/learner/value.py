@@ -107,6 +107,7 @@ class Value:
         objective = replace(objective, world=world, terms=terms, discount=self.discount)
         window = self.temper.between(keys.averaging_rows, 0) * keys.updates_per_row
         optimism = self.temper.between(keys.sober_optimism, keys.bold_optimism)
+        train = partial(networks.train, discount=self.discount, optimism=optimism)
         # With no real steps to correct the world, its gradients lead the policy to its errors.
         tracer = None if updates else new._tracer(objective, seen, generator)
         chaining, steps = keys.chaining * (self.temper.ends and not tracer), None
@@ -120,15 +121,7 @@ class Value:
             earlier = steps if updates else None
             table, steps = new._steps(situations(), objective, count, generator, earlier, chaining)
             traced = partial(tracer, steps.states) if tracer else None
-            new.metrics = networks.train(
-                table,
-                count,
-                generator,
-                traced,
-                pace=pace,
-                discount=self.discount,
-                optimism=optimism,
-            )
+            new.metrics = train(table, count, generator, traced, pace=pace)
             share = 1 if updates or not window else -math.expm1(-count / window)
             networks.policy.weights.lerp_(networks.actor.weights, share)
         measured = {
