@@ -215,7 +215,7 @@ def test_a_pardoned_ending_is_still_worse_than_going_on(trained, running, final,
     assert Evidence.of(seen, 0, trained.knowledge.world, None, 0.99).penalty < 0
 
 
-@pytest.mark.parametrize(("every", "want"), [(50, 3 * (1 - 0.02 / 0.3)), (5, 1), (2, 0)])
+@pytest.mark.parametrize(("every", "want"), [(50, 3 * (14 / 15) ** 3), (5, 1 / 9), (2, 0)])
 def test_information_keeps_its_price_while_rewards_are_rare(trained, monkeypatch, every, want):
     seen = Transitions(*(torch.cat([part] * 20)[:2000] for part in trained.experience.all()))
     seen = seen._replace(rewards=3.0 * (torch.arange(2000) % every == 0).double())
@@ -230,7 +230,7 @@ def test_information_keeps_its_price_while_rewards_are_rare(trained, monkeypatch
     value = knowledge._value_learned(knowledge.value, seen, 0)
     knowledge._value_learned(value, seen._replace(rewards=0 * seen.rewards), 0)  # a dry spell
     knowledge._value_learned(value, seen, 10)  # no real step will follow
-    price = max(0.1 * want / (1 + rows / 6000), knowledge.world.information_price)
+    price = max(0.6 * want / (1 + rows / 6000), knowledge.world.information_price)
     assert prices == pytest.approx([price, price, 0])
 
 

@@ -24,7 +24,7 @@ _LEARNER |= {"bold_optimism": 0.4, "sober_optimism": 0.1, "bold_noise": 0.3, "so
 _LEARNER |= {"foresight": 2.0, "averaging_rows": 700, "doubt_cost": 1.0, "caution": 0.5}
 _LEARNER |= {"dither": 0.15, "stake": 0.3, "traced": 64, "trace_steps": 5, "trace_every": 4}
 _LEARNER |= {"trace_actions": 3, "chaining": 0.9, "pardon": 0.9, "kick_steps": 50, "restraint": 0.5}
-_LEARNER |= {"curiosity": 0.1}
+_LEARNER |= {"curiosity": 0.6}
 
 
 def agent_from_3(agent: dict[str, Any]) -> None:

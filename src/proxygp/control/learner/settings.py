@@ -54,7 +54,7 @@ class LearnerSettings(Keys):
     sober_noise: Amount = 0.9
     foresight: Annotated[float, partial(checks.number, least=1)] = 2.0
     averaging_rows: Whole = 700
-    curiosity: Amount = 0.1
+    curiosity: Amount = 0.6
     pardon: Share = 0.9
     doubt_cost: Amount = 1.0
 

@@ -77,16 +77,17 @@ class Temper(NamedTuple):
         """An agent of low standing has nothing to lose, and its hopes make it try new things."""
         shortfall, standing, span, penalty, stakes, ends, stuck = evidence
         excess = max(0.0, min(keys.pardon * penalty, penalty - 2 * stakes))
-        ends, want = ends or self.ends, span * _share(1 - standing / (keys.stake or 1e-9))
-        want = want if span else self.want  # a rare reward is not forgotten in a dry spell
+        lack = 1 - standing / keys.stake if standing < keys.stake else 0.0
+        want = span * lack**3 if span else self.want  # a rare reward outlasts a dry spell
+        new = self._replace(excess=excess, ends=ends or self.ends, want=want)
         if not math.isfinite(shortfall):
-            return self._replace(excess=excess, ends=ends, want=want)
+            return new
         lately = shortfall + (self.shortfall - shortfall) * math.exp(-rows / _MEMORY_ROWS)
         sobering = _share(lately / keys.tolerance - 1) * (standing >= keys.stake)
         sobering = _STUCK_SPEED if stuck else sobering
-        speed = _share(-lately / keys.surplus - 1) * (not ends) - sobering
+        speed = _share(-lately / keys.surplus - 1) * (not new.ends) - sobering
         boldness = _share(self.boldness + speed * rows / keys.swing_rows)
-        return type(self)(boldness, lately, excess, stuck, ends, want)
+        return new._replace(boldness=boldness, shortfall=lately, stuck=stuck)
 
     @property
     def pardon(self) -> float:
