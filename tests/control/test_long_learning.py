@@ -195,7 +195,7 @@ def test_boldness_follows_the_evidence_and_not_the_clock():
     for _ in range(100):
         broken, mortal = after(broken, -1), after(mortal, -1, ends=True)
     assert mortal.boldness == 0 < broken.boldness < 1
-    assert [broken.discount(1, keys), mortal.discount(1, keys)] == pytest.approx([0.99, 0.995])
+    assert [broken.discount(1, keys), mortal.discount(1, keys)] == pytest.approx([0.99, 0.9975])
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ class LearnerSettings(Keys):
     sober_optimism: Share = 0.1
     bold_noise: Amount = 0.3
     sober_noise: Amount = 0.9
-    foresight: Annotated[float, partial(checks.number, least=1)] = 2.0
+    foresight: Annotated[float, partial(checks.number, least=1)] = 4.0
     averaging_rows: Whole = 700
     curiosity: Amount = 0.6
     pardon: Share = 0.9

@@ -103,7 +103,7 @@ class Temper(NamedTuple):
 
     def discount(self, repeat: int, keys: LearnerSettings) -> float:
         """Where episodes end, a sober learner looks further ahead, to see the end coming."""
-        return 1 - (1 - _DISCOUNT**repeat) / self.between(keys.foresight if self.ends else 1, 1)
+        return 1 - (1 - _DISCOUNT**repeat) * self.between(1 / keys.foresight if self.ends else 1, 1)
 
 
 def _share(number: float) -> float:
