@@ -63,7 +63,7 @@ def _replayed(
         graph.register_generator_state(generator)
     # `torch.cuda.graph` would empty the allocator's cache each time.
     with torch.cuda.stream(stream):
-        graph.capture_begin(earlier and earlier.pool(), capture_error_mode="thread_local")
+        graph.capture_begin(earlier.pool() if earlier else None, capture_error_mode="thread_local")
         try:
             for row in zip(*slots, strict=True):
                 result = step(*row)
