@@ -185,7 +185,9 @@ def test_boldness_follows_the_evidence_and_not_the_clock():
     keys, kept, broken = LearnerSettings(), Temper(), Temper()
 
     def after(temper, shortfall, standing=0.5, rows=50, ends=False):
-        return temper.after(Evidence(shortfall, standing, 1, 0, 1, ends, False), rows, keys)
+        return temper.after(
+            Evidence(shortfall, standing, 1, 0, 1, ends, False, 1, True), rows, keys
+        )
 
     for _ in range(400):
         kept, broken = after(kept, 0), after(broken, 1)
@@ -196,6 +198,25 @@ def test_boldness_follows_the_evidence_and_not_the_clock():
         broken, mortal = after(broken, -1), after(mortal, -1, ends=True)
     assert mortal.boldness == 0 < broken.boldness < 1
     assert [broken.discount(1, keys), mortal.discount(1, keys)] == pytest.approx([0.99, 0.9975])
+
+
+@pytest.mark.parametrize(
+    ("pays", "last_ending", "boldness"),
+    [((2, 1, 1), 1500, 0.1), ((2, 2, 1), 1500, 0), ((2, 1, 1), 2500, 0), ((2, 1, 1), None, 0)],
+    ids=["standing still", "one bad episode", "still falling", "no endings"],
+)
+def test_an_agent_that_is_safe_at_far_less_than_it_earned_grows_bold(
+    trained, pays, last_ending, boldness
+):
+    seen = Transitions(*(torch.cat([part] * 30)[:3000] for part in trained.experience.all()))
+    seen = seen._replace(rewards=torch.tensor(pays).double().repeat_interleave(1000))
+    if last_ending:
+        seen.terminated[last_ending] = 1
+    temper, keys = Temper(boldness=0), LearnerSettings()
+    for rows in (1000, 3000):
+        evidence = Evidence.of(seen.take(slice(rows)), 0, trained.knowledge.world, None, 0.99)
+        temper = temper.after(evidence._replace(shortfall=1), 300, keys)
+    assert temper.boldness == pytest.approx(boldness)
 
 
 @pytest.mark.parametrize(
@@ -235,7 +256,7 @@ def test_information_keeps_its_price_while_rewards_are_rare(trained, monkeypatch
 
 
 def test_a_stuck_agent_is_kicked_while_it_explores_and_not_for_ever(trained):
-    agent, stuck = copy.deepcopy(trained), Evidence(0, 1, 1, 100, 10, True, True)
+    agent, stuck = copy.deepcopy(trained), Evidence(0, 1, 1, 100, 10, True, True, -1, True)
     value = agent.knowledge.value
 
     def longest_hold(rows, explore):

@@ -24,7 +24,7 @@ _LEARNER |= {"bold_optimism": 0.4, "sober_optimism": 0.1, "bold_noise": 0.3, "so
 _LEARNER |= {"foresight": 4.0, "averaging_rows": 700, "doubt_cost": 1.0, "caution": 0.5}
 _LEARNER |= {"dither": 0.15, "stake": 0.3, "traced": 64, "trace_steps": 5, "trace_every": 4}
 _LEARNER |= {"trace_actions": 3, "chaining": 0.9, "pardon": 0.9, "kick_steps": 50, "restraint": 0.5}
-_LEARNER |= {"curiosity": 0.6}
+_LEARNER |= {"curiosity": 0.6, "timidity": 0.65}
 
 
 def agent_from_3(agent: dict[str, Any]) -> None:
@@ -39,7 +39,7 @@ def agent_from_3(agent: dict[str, Any]) -> None:
     if value := agent["value"]:
         policy, *critics = (_anchored(stack, 0) for stack in value["stacks"])
         value |= {"stacks": [policy, policy, *critics], "reads": None}
-        value["temper"] = [1.0, 0.0, 0.0, False, False, 0.0]
+        value["temper"] = [1.0, 0.0, 0.0, False, False, 0.0, 0.0]
 
 
 def config_from_3(config: dict[str, Any]) -> None:

@@ -47,6 +47,7 @@ class LearnerSettings(Keys):
     tolerance: Positive = 0.02
     surplus: Positive = 0.05
     stake: Share = 0.3
+    timidity: Share = 0.65
     swing_rows: Positive = 6000.0
     bold_optimism: Share = 0.4
     sober_optimism: Share = 0.1

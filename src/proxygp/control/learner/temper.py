@@ -12,6 +12,7 @@ from proxygp.control.worlds.base import BaseWorld
 
 _MEMORY_ROWS, _JUDGED_ROWS, _JUDGED_ENDINGS, _STUCK_ROWS = 1000, 2000, 20, 300
 _STUCK_SPEED = 0.5  # of sobering: a stuck agent gets time to try things, but not for ever
+_TIMID_SPEED = 2.0  # of growing bold: every step spent standing still is wasted
 _DISCOUNT = 0.99  # for each step of the simulator
 
 
@@ -25,6 +26,8 @@ class Evidence(NamedTuple):
     stakes: float  # what going on pays or costs, over the horizon
     ends: bool  # whether episodes can end
     stuck: bool  # whether the agent only puts off a costly ending, and pays for that
+    pay: float  # of a step that goes on, over enough of them that one bad episode counts little
+    safe: bool  # whether no episode has ended for a while
 
     @classmethod
     def of(
@@ -54,8 +57,9 @@ class Evidence(NamedTuple):
         standing = (rewards.mean() - rewards.min()) / (rewards.max() - rewards.min())
         stakes = abs(running) / (1 - discount)
         stuck = max(costs) > 2 * stakes and running < 0 and not ending[-_STUCK_ROWS:].any()
+        pay, safe = float(going_on.mean()), not ending[-_MEMORY_ROWS:].any()
         place = float(standing.nan_to_num(1)), float(span)
-        return cls(shortfall, *place, min(costs), stakes, ends, stuck)
+        return cls(shortfall, *place, min(costs), stakes, ends, stuck, pay, safe)
 
 
 class Temper(NamedTuple):
@@ -64,6 +68,7 @@ class Temper(NamedTuple):
     It stays so while real steps pay what its value promised. Where they fall short, it sobers.
     Where they pay clearly more, there is still much to find, and it grows bold again,
     unless episodes can end: boldness would then throw away a gait that has just stopped falling.
+    There it grows bold only if it has turned timid: safe, at far less than it once earned.
     """
 
     boldness: float = 1.0
@@ -72,20 +77,24 @@ class Temper(NamedTuple):
     stuck: bool = False
     ends: bool = False
     want: float = 0.0  # of the reward's span, the more the lower that the agent stands
+    best_pay: float = 0.0
 
     def after(self, evidence: Evidence, rows: int, keys: LearnerSettings) -> Self:
         """An agent of low standing has nothing to lose, and its hopes make it try new things."""
-        shortfall, standing, span, penalty, stakes, ends, stuck = evidence
+        shortfall, standing, span, penalty, stakes, ends, stuck, pay, safe = evidence
         excess = max(0.0, min(keys.pardon * penalty, penalty - 2 * stakes))
         lack = 1 - standing / keys.stake if standing < keys.stake else 0.0
         want = span * lack**3 if span else self.want  # a rare reward outlasts a dry spell
-        new = self._replace(excess=excess, ends=ends or self.ends, want=want)
+        ends, best_pay = ends or self.ends, max(pay, self.best_pay)
+        new = self._replace(excess=excess, ends=ends, want=want, best_pay=best_pay)
         if not math.isfinite(shortfall):
             return new
         lately = shortfall + (self.shortfall - shortfall) * math.exp(-rows / _MEMORY_ROWS)
         sobering = _share(lately / keys.tolerance - 1) * (standing >= keys.stake)
         sobering = _STUCK_SPEED if stuck else sobering
-        speed = _share(-lately / keys.surplus - 1) * (not new.ends) - sobering
+        speed = _share(-lately / keys.surplus - 1) * (not ends) - sobering
+        if ends and safe and 0 < pay < keys.timidity * best_pay:
+            speed = _TIMID_SPEED
         boldness = _share(self.boldness + speed * rows / keys.swing_rows)
         return new._replace(boldness=boldness, shortfall=lately, stuck=stuck)
 
