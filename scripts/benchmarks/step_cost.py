@@ -4,7 +4,6 @@ To compare with another commit, run it with that checkout's `src` on PYTHONPATH,
 """
 
 import time
-from typing import Any
 
 import gymnasium
 import torch
@@ -15,16 +14,11 @@ from proxygp import Agent
 START = 300
 
 
-def step_cost(
-    task: str, rows: int, threads: int, compiled: bool, device: str, scale: int, steps: int
-) -> float:
+def step_cost(task: str, rows: int, threads: int, compiled: bool, steps: int) -> float:
     """Milliseconds on the clock, once `rows` transitions are known."""
     torch.set_num_threads(threads)
     env = gymnasium.make(task)
-    keys: dict[str, Any] = {"value": True, "compiled": compiled, "retune": False}
-    if scale > 1:
-        keys |= {"world": {"width": 48 * scale}, "learner": {"width": 128 * scale}}
-    agent = Agent(env, seed=10, device=device, **keys)
+    agent = Agent(env, seed=10, device="cpu", value=True, compiled=compiled, retune=False)
     agent.train(env, START, progress=False)
     # Copies of the random start stand in for a long past. Learning from them all is not timed.
     state = agent.state()
@@ -50,14 +44,12 @@ def main() -> None:
     arguments.add_argument("--threads", type=int, default=1)
     arguments.add_argument("--steps", type=int, default=300)
     arguments.add_argument("--plain", action="store_true", help="without the compiled path")
-    arguments.add_argument("--device", default="cpu")
-    arguments.add_argument("--scale", type=int, default=1, help="of the networks' widths")
     arguments.add_argument("--label", default="present")
     options = arguments.parse_args()
     results = Results(options.output)
     for task in options.tasks:
         key = {"task": task, "rows": options.rows, "threads": options.threads}
-        key |= {"compiled": not options.plain, "device": options.device, "scale": options.scale}
+        key["compiled"] = not options.plain
         if not results.has(label=options.label, **key):
             cost, peak = with_peak_memory(step_cost, *key.values(), options.steps)
             results.add({"label": options.label, **key, "milliseconds": cost, "peak_mb": peak})

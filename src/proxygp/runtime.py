@@ -3,7 +3,7 @@
 import re
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
@@ -102,14 +102,3 @@ def stream_seed(seed: int, purpose: str, index: int = 0) -> int:
 def stream(seed: int, purpose: str, index: int = 0) -> torch.Generator:
     """A CPU generator, so that a seed means the same draws on every device."""
     return torch.Generator().manual_seed(stream_seed(seed, purpose, index))
-
-
-def stream_on(device: torch.device, generator: torch.Generator) -> torch.Generator:
-    """For draws within a CUDA graph, which cannot wait for the CPU's."""
-    if device.type != "cuda":
-        return generator
-    return torch.Generator(device).manual_seed(int(torch.randint(2**62, (), generator=generator)))
-
-
-def normal(shape: Sequence[int], generator: torch.Generator, device: torch.device) -> torch.Tensor:
-    return torch.randn(shape, generator=generator, device=generator.device).to(device)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from proxygp.native.compiler import load_library
 from proxygp.native.function import fields
-from proxygp.nets.stack import UNITS, Rate, Shape, Stack
+from proxygp.nets.stack import UNITS, Shape, Stack
 from proxygp.runtime import native_threads, resolve_device, stream
 from proxygp.settings import Settings
 
@@ -77,11 +77,10 @@ class CompiledStack(Stack):
         arrays = self._kept.data_ptr(), self._x.data_ptr(), slopes.data_ptr(), by_inputs
         self._call("backward", *arrays, groups, rows, last)
 
-    def _descend(self, rate: Rate, decay: float, pull: float, fast: float, slow: float) -> None:
+    def _descend(self, rate: float, decay: float, pull: float, fast: float, slow: float) -> None:
         own = self.means, self.squares, self.scales, self.anchors, self.pulls
         arrays = (array.data_ptr() for array in own)
-        numbers = float(rate), decay, pull, fast, slow
-        self._call("descend", None, *arrays, len(self.weights), *numbers)
+        self._call("descend", None, *arrays, len(self.weights), rate, decay, pull, fast, slow)
 
     def _call(self, name: str, kept: int | None, *arguments: float | None) -> None:
         arrays = self.weights.data_ptr(), self._gradients.data_ptr(), kept

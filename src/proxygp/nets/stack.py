@@ -11,8 +11,6 @@ from torch.nn import functional
 
 from proxygp.model.scaling import Scaler
 
-Rate = Tensor | float
-
 FAST, SLOW = 0.1, 0.01  # a new gradient's shares of Adam's two moments
 _MOST_GAIN = 2.0
 _ARRAYS = ("weights", "scales", "anchors", "pulls", "means", "squares")
@@ -125,7 +123,7 @@ class Stack:
         y, _, x = self._pass
         return torch.autograd.grad(y, x, slopes)[0][..., -last:]
 
-    def descend(self, rate: Rate, decay: float = 0, pull: float = 0) -> None:
+    def descend(self, rate: float, decay: float = 0, pull: float = 0) -> None:
         """One step of Adam, in units of `scales`.
 
         The loss gains `pull` times the prior's negative log density. `decay` is AdamW's.
@@ -202,14 +200,14 @@ class Stack:
         for name in _ARRAYS:
             setattr(self, name, state[name].view(len(self.weights)).to(self.weights, copy=True))
 
-    def _descend(self, rate: Rate, decay: float, pull: float, fast: float, slow: float) -> None:
+    def _descend(self, rate: float, decay: float, pull: float, fast: float, slow: float) -> None:
         slopes = self._gradients + 1e-15  # idle moments would turn denormal, which is slow
         if pull:
             slopes.addcmul_(self.weights - self.anchors, self.pulls, value=pull)
         self.means.lerp_(slopes, fast)
         self.squares.lerp_(slopes.square_(), slow)
         step = (self.squares + 1e-16).rsqrt_().mul_(self.means).mul_(self.scales)
-        self.weights.sub_(step.add_(self.weights, alpha=decay).mul_(rate))
+        self.weights.sub_(step.add_(self.weights, alpha=decay), alpha=rate)
 
 
 def places(wanted: Tensor, among: Tensor) -> Tensor:

@@ -1,9 +1,8 @@
 """The learner's networks, and their updates on a table of steps."""
 
 import copy
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -11,20 +10,10 @@ from torch import Tensor
 from proxygp.control.learner.heads import Advice, Head
 from proxygp.control.learner.settings import LearnerSettings
 from proxygp.control.worlds.base import Metrics
-from proxygp.nets.graphs import repeat
 from proxygp.nets.stack import Shape, Stack
-from proxygp.runtime import normal
 
 _TEMPERATURE_RATE = 0.01
 _LARGEST_ERROR = 10  # Huber's, in the critics' units
-
-
-class Tracer(NamedTuple):
-    """Advice from rollouts, in place of the critics'."""
-
-    advice: Callable[[], Advice]
-    generator: torch.Generator  # the only one that it draws from
-    capturable: bool  # a user's function may read numbers back, which a CUDA graph cannot
 
 
 class ActorCritic:
@@ -49,7 +38,6 @@ class ActorCritic:
     def copy(self) -> Self:
         new = copy.copy(self)
         new.policy, new.actor, new.critics, new._targets = (own.copy() for own in self.stacks)
-        new.temperature = self.temperature.clone()
         return new
 
     def keep_inputs(self, kept: Tensor) -> None:
@@ -65,14 +53,14 @@ class ActorCritic:
         return self._targets(torch.cat([x, points], 1)[None])[..., 0].double() * self.unit
 
     def normal(self, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-        return normal((*shape, self._head.size), generator, self.device)
+        return torch.randn(*shape, self._head.size, generator=generator).to(self.device)
 
     def train(
         self,
         table: Tensor,
         updates: int,
         generator: torch.Generator,
-        tracer: Tracer | None,
+        traced: Callable[[], Advice] | None,
         *,
         pace: float,
         discount: float,
@@ -92,33 +80,21 @@ class ActorCritic:
         low, high = (bound / (1 - discount) for bound in single.aminmax())
         low, high, rate = low.clamp_max(0), high.clamp_min(0), pace * keys.learning_rate
         entropy = torch.zeros_like(self.temperature)
-
-        def update(*batch: Tensor) -> tuple[Tensor, Tensor]:
-            now, then, gain, going_on, draws = batch
+        for batch in zip(x, after, gains, onward, self.normal(rows.shape, generator), strict=True):
+            now, then, gain, going_on, normal = batch
             improves = critics.steps % keys.policy_every == 0
-            if tracer and critics.steps % keys.trace_every == 0:
-                improves = False
-                entropy.copy_(self._improve(tracer.advice(), rate))
+            if traced and critics.steps % keys.trace_every == 0:
+                improves, entropy = False, self._improve(traced(), rate)
             y = (actor.forward if improves else actor)(then)[0]
             temperature = self.temperature if improves else None
-            each, advice = self._head.judged(y, draws, then[0], self._targets, temperature)
+            each, advice = self._head.judged(y, normal, then[0], self._targets, temperature)
             if advice is not None:
-                entropy.copy_(self._improve(advice, rate))
+                entropy = self._improve(advice, rate)
             later = each.amin(0).lerp_(each.amax(0), optimism).clamp_(low, high)
             errors = critics.forward(now) - torch.addcmul(gain, going_on, later)
             critics.backward(errors.clamp(-_LARGEST_ERROR, _LARGEST_ERROR))
             critics.descend(rate, keys.weight_decay)
             self._targets.weights.lerp_(critics.weights, pace * keys.target_rate)
-            return later, errors
-
-        period = math.lcm(keys.policy_every, keys.trace_every if tracer else 1)
-        later, errors = repeat(
-            update,
-            (x, after, gains, onward, self.normal(rows.shape, generator)),
-            (actor, critics),
-            None if tracer and not tracer.capturable else period,
-            tracer.generator if tracer else None,
-        )
         return {
             "value/mean": later.mean() * self.unit,
             "value/error": errors.square().mean().sqrt() * self.unit,
@@ -133,7 +109,7 @@ class ActorCritic:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.unit = self.unit.new_tensor(state["unit"])
-        self.temperature = state["temperature"].to(self.device, copy=True)
+        self.temperature = state["temperature"].to(self.device)
         for stack, stored in zip(self.stacks, state["stacks"], strict=True):
             stack.restore(stored)
 
@@ -149,7 +125,8 @@ class ActorCritic:
         self.actor.backward(advice.slopes[None])
         self.actor.descend(rate, self._keys.weight_decay)
         lack = (self._head.entropy - advice.entropy).clamp_(-1, 1)
-        self.temperature.mul_(lack.mul_(_TEMPERATURE_RATE).exp_()).clamp_(1e-7, 1)
+        self.temperature = lack.mul_(_TEMPERATURE_RATE).exp_().mul_(self.temperature)
+        self.temperature.clamp_(1e-7, 1)
         return advice.entropy
 
     def _follow_scale(self, gains: Tensor) -> None:

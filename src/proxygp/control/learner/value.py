@@ -13,7 +13,7 @@ from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
 from proxygp.control.data.features import Features
-from proxygp.control.learner.actor_critic import ActorCritic, Tracer
+from proxygp.control.learner.actor_critic import ActorCritic
 from proxygp.control.learner.heads import Advice, Head, SquashedGaussian
 from proxygp.control.learner.imagination import chain, imagined, starts
 from proxygp.control.learner.temper import Evidence, Temper
@@ -26,7 +26,7 @@ from proxygp.control.worlds.base import BaseWorld, Metrics, Steps
 from proxygp.control.worlds.schedule import rounds, watched
 from proxygp.nets.compiled import stack_maker
 from proxygp.nets.stack import places
-from proxygp.runtime import stream, stream_on
+from proxygp.runtime import stream
 from proxygp.settings import Settings
 
 
@@ -120,7 +120,7 @@ class Value:
             )
             earlier = steps if updates else None
             table, steps = new._steps(situations(), objective, count, generator, earlier, chaining)
-            traced = tracer(steps.states) if tracer else None
+            traced = partial(tracer, steps.states) if tracer else None
             new.metrics = train(table, count, generator, traced, pace=pace)
             share = 1 if updates or not window else -math.expm1(-count / window)
             networks.policy.weights.lerp_(networks.actor.weights, share)
@@ -186,22 +186,18 @@ class Value:
 
     def _tracer(
         self, objective: Objective, seen: Transitions, generator: torch.Generator
-    ) -> Callable[[Tensor], Tracer] | None:
+    ) -> Callable[[Tensor], Advice] | None:
         """Advice from rollouts that start at some of the given states, and end on the value."""
         keys, head, networks, features = self._keys, self.head, self.networks, self.features
         wanted = keys.traced and head.size >= keys.trace_actions
         if not (wanted and isinstance(head, SquashedGaussian) and is_traceable(objective, seen)):
             return None
-        generator = stream_on(networks.device, generator)
-        ours = not (self.task.reward or self.task.termination or self._settings.bonus)
 
         def value(states: Tensor, points: Tensor) -> Tensor:
             return networks.worth(features(states), points).mean(0)
 
         def advice(visited: Tensor) -> Advice:
-            rows = torch.randint(
-                len(visited), (keys.traced,), generator=generator, device=generator.device
-            )
+            rows = torch.randint(len(visited), (keys.traced,), generator=generator)
             normal = networks.normal((keys.trace_steps + 1, keys.traced), generator)
 
             def policy(t: int, states: Tensor) -> Tensor:
@@ -215,4 +211,4 @@ class Value:
             by_action = slopes.flatten(0, 1) / -networks.unit.float()
             return head.advised(y, normal.flatten(0, 1), by_action, networks.temperature)
 
-        return lambda visited: Tracer(partial(advice, visited), generator, ours)
+        return advice

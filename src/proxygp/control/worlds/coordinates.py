@@ -84,10 +84,10 @@ def circles_named(inputs: Sequence[str], size: float) -> list[Circle]:
     return [(int(m[1]), int(m[2])) for m in matches if m and int(m[1]) < int(m[2]) < size]
 
 
-def state_changes(states: Tensor, next_states: Tensor, angles: list[int] | Tensor) -> Tensor:
+def state_changes(states: Tensor, next_states: Tensor, angles: list[int]) -> Tensor:
     changes = next_states - states
     # An environment that wraps its angles jumps by a full turn where the motion is small.
-    if len(angles):
+    if angles:
         changes[..., angles] -= math.tau * (changes[..., angles] / math.tau).round()
     return changes
 

@@ -3,7 +3,7 @@
 import copy
 import time
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -17,10 +17,9 @@ from proxygp.control.worlds.coordinates import state_changes
 from proxygp.control.worlds.motion import Motion
 from proxygp.control.worlds.networks import NetworkWorld
 from proxygp.control.worlds.outcomes import Outcomes
-from proxygp.control.worlds.schedule import falling_rates, rounds, watched
+from proxygp.control.worlds.schedule import falling_rate, rounds, watched
 from proxygp.control.worlds.twin import stored_twin, tuned_twin
 from proxygp.model.tuning import Tuning
-from proxygp.nets.graphs import repeat
 from proxygp.runtime import stream
 from proxygp.settings import Settings
 
@@ -146,14 +145,13 @@ class NetworkDynamics:
         keys, motion = self.settings.world, self._motion
         generator, openings = stream(self._model.seed, "world batches", seen.size), seen.openings()
         counts = rounds(fresh, keys.steps_per_row, self.task.observations.size)
+        rates = falling_rate(sum(counts), min(stack.steps for stack in motion.stacks.values()))
         rate = keys.learning_rate * (1 + (seen.size - fresh) / keys.settling_rows) ** -0.5
-        stacks = motion.stacks.values()
-        rates = falling_rates(rate, counts, min(stack.steps for stack in stacks))
-        fit = partial(motion.fit, pull=keys.prior_strength * keys.batch / seen.size)
+        pull = keys.prior_strength * keys.batch / seen.size
         for count in watched(counts, "Learning the world", self.settings.progress):
             shape = count, motion.members, keys.batch
             rows = seen.sample(shape, generator, keys.latest, openings, keys.openings)
-            x, y = self._outcomes.scaling.table(seen.take(rows))
-            repeat(fit, (x, y, next(rates).to(self.device)), stacks)
+            for x, y in zip(*self._outcomes.scaling.table(seen.take(rows)), strict=True):
+                motion.fit(x, y, rate * next(rates), pull)
         self._outcomes.trained(seen, fresh, motion.layout.mask)
         return sum(counts)

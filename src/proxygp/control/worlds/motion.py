@@ -77,7 +77,7 @@ class Motion:
         """The columns that the leading networks read and predict, and their names."""
         return self._read(x), self.of_leading(y), *self._columns()
 
-    def fit(self, x: Tensor, y: Tensor, rate: Tensor, pull: float) -> None:
+    def fit(self, x: Tensor, y: Tensor, rate: float, pull: float) -> None:
         """One step on a batch for each member, whose loss has `pull` of the prior's."""
         work = [(self._own, self._read(x), self.of_leading(y))] if self._own else []
         work += [(self._trunk, x, y - self._slopes * x[..., : self._size])] if self._trunk else []

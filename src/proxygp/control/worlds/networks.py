@@ -9,7 +9,6 @@ from proxygp.control.worlds.motion import LOG_NOISE, Motion
 from proxygp.control.worlds.outcomes import Outcomes, price_of_information
 from proxygp.nets.stack import Stack
 from proxygp.rows import Moments
-from proxygp.runtime import normal
 
 _SURE = 0.05  # a smaller chance is only the networks' error
 _MOST_FACTOR = 4.0  # wider noise and doubt would mislead more than they warn
@@ -71,7 +70,7 @@ class NetworkWorld(BaseWorld):
             rival = self._motion.leading(runs.roll(1, 0))[0].roll(-1, 0).flatten(0, 1)[:count]
             doubt = (self._motion.of_leading(change) - rival).square_() @ self._precision
         if noise is not None:
-            draws = normal(change.shape, noise, self.device)
+            draws = torch.randn(change.shape, generator=noise).to(self.device)
             deviation = heads[1].detach().flatten(0, 1)[:count].clamp(*LOG_NOISE).exp_()
             change = torch.addcmul(change, deviation, draws.mul_(self._widths), value=self.drawn)
         after = self._scaling.after(states, change)
@@ -84,9 +83,7 @@ class NetworkWorld(BaseWorld):
 
     def _switched(self, means: Tensor, noise: torch.Generator | None) -> Tensor:
         """A flag is on or off. Half a leg's contact would earn rewards that were never seen."""
-        chances = (means - self._off) / (self._on - self._off)
-        if noise is None:
-            return self._on.where(chances > 0.5, self._off)
-        luck = torch.empty(means.shape, device=noise.device)
-        luck.uniform_(_SURE, 1 - _SURE, generator=noise)
+        chances, luck = (means - self._off) / (self._on - self._off), torch.tensor(0.5)
+        if noise is not None:
+            luck = torch.empty(means.shape).uniform_(_SURE, 1 - _SURE, generator=noise)
         return self._on.where(chances > luck.to(self.device), self._off)

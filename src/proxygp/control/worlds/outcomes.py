@@ -17,11 +17,10 @@ from proxygp.control.settings import AgentSettings
 from proxygp.control.task.task import Task
 from proxygp.control.worlds.base import Steps
 from proxygp.control.worlds.scaling import STILL, Scaling, between, joined
-from proxygp.control.worlds.schedule import falling_rates, rounds
+from proxygp.control.worlds.schedule import falling_rate, rounds
 from proxygp.control.worlds.walls import Walls
 from proxygp.model.scaling import Scaler
 from proxygp.nets.compiled import stack_maker
-from proxygp.nets.graphs import repeat
 from proxygp.nets.stack import Shape
 from proxygp.runtime import stream
 from proxygp.settings import Settings
@@ -112,18 +111,11 @@ class Outcomes:
         least = _MOST_EXTRA_STEPS * min(1, _EXTRA_ROWS / seen.size) / keys.steps_per_row
         counts = rounds(max(fresh, int(least)), keys.steps_per_row, size)
         generator, openings = stream(self._seed, "outcome batches", seen.size), seen.openings()
-        rates = falling_rates(keys.outcome_rate, counts, network.steps)
+        rates = falling_rate(sum(counts), network.steps)
         decay = keys.outcome_decay * min(1, _FULL_DECAY_ROWS / seen.size)
         ends = seen.terminated.nonzero()[:, 0]
         # Endings are too rare to learn their rewards from. More of them teach that and no more.
         extra = int(2 * keys.batch * _ENDINGS) * bool(len(ends))
-
-        def step(x: Tensor, targets: Tensor, weights: Tensor, rate: Tensor) -> None:
-            y = network.forward(x[None]).clone()
-            y[..., 2].sigmoid_()
-            network.backward(y.sub_(targets).mul_(weights))
-            network.descend(rate, decay)
-
         for count in counts:
             rows = seen.sample(
                 (count, 2 * keys.batch), generator, keys.latest, openings, keys.openings
@@ -137,7 +129,11 @@ class Outcomes:
             weights[:, :extra, 2] = 0
             targets = torch.cat([self._rewards.apply(rewards[..., None]), ended[..., None]], -1)
             targets, x = targets.float() * (weights > 0), self._inputs(states, actions, after)
-            repeat(step, (x, targets, weights, next(rates).to(self.device)), [network])
+            for step in range(count):
+                y = network.forward(x[step, None]).clone()
+                y[..., 2].sigmoid_()
+                network.backward(y.sub_(targets[step]).mul_(weights[step]))
+                network.descend(keys.outcome_rate * next(rates), decay)
         return self
 
     def state(self) -> dict[str, Any]:

@@ -27,7 +27,6 @@ class Scaling:
         self.task, self.seen, self.features = task, seen, features
         self.device, self.change = features.angles.device, seen.changes.scaler(STILL)
         self._change = Scaler(*(part.to(self.device) for part in self.change))
-        self._angles = torch.tensor(task.angles).long().to(self.device)
 
     @classmethod
     def none(cls, task: Task, angle_features: bool, device: torch.device) -> Self:
@@ -46,7 +45,7 @@ class Scaling:
         return torch.cat([self.features(states), self.task.actions.points(actions)], -1)
 
     def changes(self, states: Tensor, next_states: Tensor) -> Tensor:
-        changes = state_changes(states, next_states, self._angles)
+        changes = state_changes(states, next_states, self.task.angles)
         return changes.sub_(self._change.mean).div_(self._change.scale).float()
 
     def after(self, states: Tensor, changes: Tensor) -> Tensor:

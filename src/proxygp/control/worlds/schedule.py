@@ -3,8 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 
-import torch
-from torch import Tensor
 from tqdm import tqdm
 
 _ROUND_ROWS, _ROUND_NUMBERS, _MOST_ROWS = 50, 5000, 10_000
@@ -25,8 +23,6 @@ def watched(counts: list[int], work: str, wanted: bool) -> Iterable[int]:
     return tqdm(counts, work, unit="round", leave=False)
 
 
-def falling_rates(rate: float, counts: list[int], earlier: int) -> Iterator[Tensor]:
-    """For the steps of each round. They fall over an update's second half, to end it settled."""
-    steps = torch.arange(sum(counts)).double()
-    shares = (2.1 - 2 * steps / len(steps)).minimum((1 + earlier + steps) / _WARM_UP).clamp_max(1)
-    return iter((rate * shares).float().split(counts))
+def falling_rate(steps: int, earlier: int) -> Iterator[float]:
+    """Shares of the full rate. They fall over an update's second half, so that it ends settled."""
+    return (min(1, 2.1 - 2 * i / steps, (1 + earlier + i) / _WARM_UP) for i in range(steps))
