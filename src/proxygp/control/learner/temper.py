@@ -20,8 +20,8 @@ class Evidence(NamedTuple):
     """What the latest real steps show."""
 
     shortfall: float  # of those that the value has not learned from, in deviations of the reward
-    standing: float  # the mean reward's place, from the worst step's to the best's
-    span: float  # between those two, of the steps that went on
+    standing: float  # the mean reward's place, from the worst step's to the best that went on
+    span: float  # of the rewards of the steps that went on
     penalty: float  # the least that an ending has cost
     stakes: float  # what going on pays or costs, over the horizon
     ends: bool  # whether episodes can end
@@ -54,12 +54,22 @@ class Evidence(NamedTuple):
             costs = final.neg().tolist()
         going_on = rewards * (1 - ending)
         running, span = float(going_on[-_MEMORY_ROWS:].mean()), going_on.max() - going_on.min()
-        standing = (rewards.mean() - rewards.min()) / (rewards.max() - rewards.min())
+        # Beside a landing's prize, every step of a perfect flight would stand at the bottom.
+        best = rewards.where(ending < 0.5, rewards.min()).max()
+        standing = (rewards.mean() - rewards.min()) / (best - rewards.min())
         stakes = abs(running) / (1 - discount)
         stuck = max(costs) > 2 * stakes and running < 0 and not ending[-_STUCK_ROWS:].any()
-        pay, safe = float(going_on.mean()), not ending[-_MEMORY_ROWS:].any()
-        place = float(standing.nan_to_num(1)), float(span)
-        return cls(shortfall, *place, min(costs), stakes, ends, stuck, pay, safe)
+        return cls(
+            shortfall=shortfall,
+            standing=float(standing.nan_to_num(1).clamp_max(1)),
+            span=float(span),
+            penalty=min(costs),
+            stakes=stakes,
+            ends=ends,
+            stuck=stuck,
+            pay=float(going_on.mean()),
+            safe=not ending[-_MEMORY_ROWS:].any(),
+        )
 
 
 class Temper(NamedTuple):
