@@ -255,6 +255,15 @@ def test_information_keeps_its_price_while_rewards_are_rare(trained, monkeypatch
     assert prices == pytest.approx([price, price, 0])
 
 
+def test_a_prize_at_the_ending_does_not_lower_the_standing(trained):
+    seen = Transitions(*(torch.cat([part] * 20)[:2000] for part in trained.experience.all()))
+    ended = (torch.arange(2000) % 200 == 0).double()
+    seen = seen._replace(rewards=(-1.0) ** torch.arange(2000) * 5 + 95 * ended, terminated=ended)
+    evidence = Evidence.of(seen, 0, trained.knowledge.world, None, 0.99)
+    assert evidence.standing == pytest.approx((0.475 + 5) / 10)
+    assert Temper().after(evidence, 0, LearnerSettings()).want == 0
+
+
 def test_a_stuck_agent_is_kicked_while_it_explores_and_not_for_ever(trained):
     agent, stuck = copy.deepcopy(trained), Evidence(0, 1, 1, 100, 10, True, True, -1, True)
     value = agent.knowledge.value

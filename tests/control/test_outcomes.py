@@ -79,6 +79,18 @@ def test_walls_stand_at_the_thresholds_that_end_episodes_and_nowhere_else(seed):
     assert not len(Walls.of(seen._replace(terminated=by_chance), moves).entries)
 
 
+@pytest.mark.parametrize("jolt", [0.5, 3], ids=["within the range", "beyond every step"])
+def test_a_crash_is_foreseen_though_imagined_steps_lack_its_jolt(jolt):
+    points = 2 * torch.rand(1600, 3, generator=torch.Generator().manual_seed(0)).double() - 1
+    (states, actions), ended = points.split([2, 1], 1), points[:, 0] * points[:, 2] > 0.7
+    after = states + 0.05 * actions
+    after[:, 1] += jolt * ended * (-1.0) ** torch.arange(1600)
+    parts, world = (states, actions, 1 - ended.double(), after, ended), {"name": "networks"}
+    agent = taught(*(p[:800] for p in parts), world=world | {"width": 16}, prior="default")
+    chances = agent.dynamics.world.step(states[800:], actions[800:]).ending
+    assert chances[ended[800:]].mean() > 0.6 and chances[~ended[800:]].mean() < 0.02
+
+
 def test_one_prize_among_rare_crashes_is_learned():
     _, states, actions, _, after, _ = walk(1000, 0)
     ended, rewards = torch.arange(1000) % 200 == 7, 0.1 * states[:, 0]

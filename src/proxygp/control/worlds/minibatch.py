@@ -153,5 +153,5 @@ class NetworkDynamics:
             rows = seen.sample(shape, generator, keys.latest, openings, keys.openings)
             for x, y in zip(*self._outcomes.scaling.table(seen.take(rows)), strict=True):
                 motion.fit(x, y, rate * next(rates), pull)
-        self._outcomes.trained(seen, fresh, motion.layout.mask)
+        self._outcomes.trained(seen, fresh, motion.layout.mask, self.world)
         return sum(counts)

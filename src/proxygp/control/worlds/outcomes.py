@@ -15,7 +15,7 @@ from proxygp.control.data.experience import Transitions
 from proxygp.control.data.spread import Spread
 from proxygp.control.settings import AgentSettings
 from proxygp.control.task.task import Task
-from proxygp.control.worlds.base import Steps
+from proxygp.control.worlds.base import BaseWorld, Steps
 from proxygp.control.worlds.scaling import STILL, Scaling, between, joined
 from proxygp.control.worlds.schedule import falling_rate, rounds
 from proxygp.control.worlds.walls import Walls
@@ -28,7 +28,7 @@ from proxygp.settings import Settings
 _MARGIN = 0.25
 _PATIENCE = 20  # rows, after which information is worth half as much
 _MOST_EXTRA_STEPS, _EXTRA_ROWS = 200, 100  # an update on so few rows takes that many steps
-_FULL_DECAY_ROWS, _ENDINGS = 1000, 1 / 32
+_FULL_DECAY_ROWS, _ENDINGS, _JUDGED_ENDINGS = 1000, 1 / 32, 200
 
 
 def plausible(*seen: Spread) -> tuple[float, float]:
@@ -100,8 +100,14 @@ class Outcomes:
             )
         return new
 
-    def trained(self, seen: Transitions, fresh: int, shown: Tensor | None) -> Self:
-        """In place, after `rescaled`. It reads only the entries that are `shown`."""
+    def trained(
+        self, seen: Transitions, fresh: int, shown: Tensor | None, world: BaseWorld | None = None
+    ) -> Self:
+        """In place, after `rescaled`. It reads only the entries that are `shown`.
+
+        A crash shows in the real next state as a jolt, which no imagined step has. So endings that
+        walls do not explain are learned from the next states that `world` draws.
+        """
         if self.task.reward is not None and not self.task.learns_termination:
             return self
         keys, network, size = self._keys, self._network, self.task.observations.size
@@ -116,6 +122,8 @@ class Outcomes:
         ends = seen.terminated.nonzero()[:, 0]
         # Endings are too rare to learn their rewards from. More of them teach that and no more.
         extra = int(2 * keys.batch * _ENDINGS) * bool(len(ends))
+        if world is not None and self._ends_at_walls(seen.take(ends[-_JUDGED_ENDINGS:]), world):
+            world = None
         for count in counts:
             rows = seen.sample(
                 (count, 2 * keys.batch), generator, keys.latest, openings, keys.openings
@@ -129,6 +137,12 @@ class Outcomes:
             weights[:, :extra, 2] = 0
             targets = torch.cat([self._rewards.apply(rewards[..., None]), ended[..., None]], -1)
             targets, x = targets.float() * (weights > 0), self._inputs(states, actions, after)
+            if world is not None:
+                drawn = world.move(states.flatten(0, 1), actions.flatten(0, 1), False, generator)
+                imagined = self._inputs(states, actions, drawn.next_states.view_as(after))
+                x, targets = torch.cat([x, imagined], 1), targets.repeat(1, 2, 1)
+                goes_on = weights.new_tensor([1, 0, 0])
+                weights = torch.cat([weights * goes_on, weights * (1 - goes_on)], 1)
             for step in range(count):
                 y = network.forward(x[step, None]).clone()
                 y[..., 2].sigmoid_()
@@ -144,6 +158,11 @@ class Outcomes:
         self._network.restore(state["outcomes"])
         self._adopt(self.scaling.restored(state))
         self._find_walls(seen.take(slice(self.rows)))
+
+    def _ends_at_walls(self, last: Transitions, world: BaseWorld) -> bool:
+        if not last.size:
+            return True
+        return self._walls.explain(world.predicted(last.states, last.actions)[0].to(self.device))
 
     def _find_walls(self, seen: Transitions) -> None:
         walls = Walls.of(seen, self.scaling.change.scale)

@@ -47,6 +47,11 @@ class Walls(NamedTuple):
         blur = (gap / 10).maximum(_BLUR * moves[entries])
         return cls(entries, signs * (reach[found] + gap / 2), signs / blur)
 
+    def explain(self, forecasts: Tensor) -> bool:
+        """Whether most forecasts of last states come near a wall, or are too few to find one."""
+        others = (self.odds(forecasts) <= -1 / _BLUR).all(1)
+        return int(others.sum()) <= max(_LEAST_ENDINGS - 1, len(others) / 2)
+
     def odds(self, next_states: Tensor) -> Tensor:
         """The log odds that each wall ends the episode, `[..., walls]`."""
         return (next_states.index_select(-1, self.entries) - self.places) * self.slopes
