@@ -28,7 +28,7 @@ from proxygp.settings import Settings
 _MARGIN = 0.25
 _PATIENCE = 20  # rows, after which information is worth half as much
 _MOST_EXTRA_STEPS, _EXTRA_ROWS = 200, 100  # an update on so few rows takes that many steps
-_FULL_DECAY_ROWS, _ENDINGS, _JUDGED_ENDINGS = 1000, 1 / 32, 200
+_FULL_DECAY_ROWS, _ENDINGS = 1000, 1 / 32
 
 
 def plausible(*seen: Spread) -> tuple[float, float]:
@@ -122,8 +122,6 @@ class Outcomes:
         ends = seen.terminated.nonzero()[:, 0]
         # Endings are too rare to learn their rewards from. More of them teach that and no more.
         extra = int(2 * keys.batch * _ENDINGS) * bool(len(ends))
-        if world is not None and self._ends_at_walls(seen.take(ends[-_JUDGED_ENDINGS:]), world):
-            world = None
         for count in counts:
             rows = seen.sample(
                 (count, 2 * keys.batch), generator, keys.latest, openings, keys.openings
@@ -137,7 +135,7 @@ class Outcomes:
             weights[:, :extra, 2] = 0
             targets = torch.cat([self._rewards.apply(rewards[..., None]), ended[..., None]], -1)
             targets, x = targets.float() * (weights > 0), self._inputs(states, actions, after)
-            if world is not None:
+            if world is not None and not self._ends_at_walls:
                 drawn = world.move(states.flatten(0, 1), actions.flatten(0, 1), False, generator)
                 imagined = self._inputs(states, actions, drawn.next_states.view_as(after))
                 x, targets = torch.cat([x, imagined], 1), targets.repeat(1, 2, 1)
@@ -159,13 +157,9 @@ class Outcomes:
         self._adopt(self.scaling.restored(state))
         self._find_walls(seen.take(slice(self.rows)))
 
-    def _ends_at_walls(self, last: Transitions, world: BaseWorld) -> bool:
-        if not last.size:
-            return True
-        return self._walls.explain(world.predicted(last.states, last.actions)[0].to(self.device))
-
     def _find_walls(self, seen: Transitions) -> None:
         walls = Walls.of(seen, self.scaling.change.scale)
+        self._ends_at_walls = walls.explain(seen)
         self._walls = Walls(*(part.to(self.device) for part in walls))
 
     def _adopt(self, scaling: Scaling) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from proxygp.control.data.experience import Transitions
 
 _LEAST_ENDINGS, _FLUKE, _CHUNK = 2, 0.05, 2048
-_BLUR = 0.2  # of the deviation of an entry's change
+_BLUR, _NEAR = 0.2, 5  # deviations of an entry's change
 
 
 class Walls(NamedTuple):
@@ -47,9 +47,13 @@ class Walls(NamedTuple):
         blur = (gap / 10).maximum(_BLUR * moves[entries])
         return cls(entries, signs * (reach[found] + gap / 2), signs / blur)
 
-    def explain(self, forecasts: Tensor) -> bool:
-        """Whether most forecasts of last states come near a wall, or are too few to find one."""
-        others = (self.odds(forecasts) <= -1 / _BLUR).all(1)
+    def explain(self, seen: Transitions) -> bool:
+        """Whether most endings cross a wall from nearby, and not by a jolt from afar."""
+        ended = seen.terminated > 0
+        before, after = seen.states[:, self.entries], seen.next_states[:, self.entries]
+        usual = (after - before)[~ended].square().mean(0).sqrt()
+        near = (before[ended] - self.places).abs() < _NEAR * usual
+        others = ~(near & (self.odds(seen.next_states[ended]) > 0)).any(1)
         return int(others.sum()) <= max(_LEAST_ENDINGS - 1, len(others) / 2)
 
     def odds(self, next_states: Tensor) -> Tensor:
