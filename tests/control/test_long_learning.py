@@ -264,6 +264,19 @@ def test_a_prize_at_the_ending_does_not_lower_the_standing(trained):
     assert Temper().after(evidence, 0, LearnerSettings()).want == 0
 
 
+@pytest.mark.parametrize(
+    ("effort", "place", "ending", "stuck"),
+    [(0.1, 0, 0, True), (0.1, 0.001, 0, False), (0.1, 0, 1, False), (0, 0, 0, False)],
+    ids=["only effort", "the state matters", "it has found an ending", "nothing varies"],
+)
+def test_an_agent_that_only_pays_for_its_actions_is_stuck(trained, effort, place, ending, stuck):
+    seen = trained.experience.all()
+    rewards = place * seen.states[:, 0] - effort * seen.actions[:, 0].square() - 1
+    ended = ending * (torch.arange(seen.size) == 5).double()
+    seen = seen._replace(rewards=rewards, terminated=ended)
+    assert Evidence.of(seen, 0, trained.knowledge.world, None, 0.99).stuck == stuck
+
+
 def test_a_stuck_agent_is_kicked_while_it_explores_and_not_for_ever(trained):
     agent, stuck = copy.deepcopy(trained), Evidence(0, 1, 1, 100, 10, True, True, -1, True)
     value = agent.knowledge.value

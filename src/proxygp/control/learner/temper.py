@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor
 
 from proxygp.control.data.experience import Transitions
@@ -13,6 +14,7 @@ from proxygp.control.worlds.base import BaseWorld
 _MEMORY_ROWS, _JUDGED_ROWS, _JUDGED_ENDINGS, _STUCK_ROWS = 1000, 2000, 20, 300
 _STUCK_SPEED = 0.5  # of sobering: a stuck agent gets time to try things, but not for ever
 _TIMID_SPEED = 2.0  # of growing bold: every step spent standing still is wasted
+_ROUNDING = 1e-4  # of the rewards' span
 _DISCOUNT = 0.99  # for each step of the simulator
 
 
@@ -25,7 +27,7 @@ class Evidence(NamedTuple):
     penalty: float  # the least that an ending has cost
     stakes: float  # what going on pays or costs, over the horizon
     ends: bool  # whether episodes can end
-    stuck: bool  # whether the agent only puts off a costly ending, and pays for that
+    stuck: bool  # whether it only pays to put off a costly ending, or only pays for its actions
     pay: float  # of a step that goes on, over enough of them that one bad episode counts little
     safe: bool  # whether no episode has ended for a while
 
@@ -39,7 +41,7 @@ class Evidence(NamedTuple):
         discount: float,
     ) -> Self:
         """The last `fresh` rows are new to the `value`."""
-        states, _, after, rewards, ending, *_ = world.as_planned(
+        states, actions, after, rewards, ending, *_ = world.as_planned(
             seen.take(slice(-_JUDGED_ROWS, None))
         )
         assert rewards is not None and ending is not None
@@ -59,6 +61,7 @@ class Evidence(NamedTuple):
         standing = (rewards.mean() - rewards.min()) / (best - rewards.min())
         stakes = abs(running) / (1 - discount)
         stuck = max(costs) > 2 * stakes and running < 0 and not ending[-_STUCK_ROWS:].any()
+        stuck = stuck or (not ends and _only_costs(rewards, world.task.actions.points(actions)))
         return cls(
             shortfall=shortfall,
             standing=float(standing.nan_to_num(1).clamp_max(1)),
@@ -123,6 +126,14 @@ class Temper(NamedTuple):
     def discount(self, repeat: int, keys: LearnerSettings) -> float:
         """Where episodes end, a sober learner looks further ahead, to see the end coming."""
         return 1 - (1 - _DISCOUNT**repeat) * self.between(1 / keys.foresight if self.ends else 1, 1)
+
+
+def _only_costs(rewards: Tensor, points: Tensor) -> bool:
+    """Whether the actions alone decide the rewards. Doing nothing would then seem best for ever."""
+    x = torch.cat([torch.ones_like(points[:, :1]), points, points.square(), points.abs()], 1)
+    x, y = x.cpu().double(), rewards.cpu().double()
+    left, span = y - x @ (x.pinverse() @ y), y.max() - y.min()
+    return len(y) > 2 * x.shape[1] and bool(span > 0 and left.abs().max() < _ROUNDING * span)
 
 
 def _share(number: float) -> float:
