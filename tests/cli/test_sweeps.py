@@ -20,7 +20,7 @@ from proxygp.cli.job import Job
 from proxygp.cli.launch import resources
 from proxygp.cli.launch.stopping import terminable
 from proxygp.cli.launch.submitit_jobs import local_jobs, slurm_jobs, time_limit
-from proxygp.cli.schemas.model import ComputeConfig
+from proxygp.cli.schemas import ComputeConfig
 from proxygp.errors import RunError
 
 pytestmark = pytest.mark.usefixtures("undrawn")

@@ -19,13 +19,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from proxygp.cli import schemas
-from proxygp.cli.arguments import for_hydra
+from proxygp.cli.arguments import for_hydra, with_replay
 from proxygp.cli.job import Job
 from proxygp.cli.launch.resources import fresh_slots, share_of_machine
 from proxygp.cli.launch.stopping import terminable
 from proxygp.cli.launch.submitit_jobs import local_job, register_defaults, time_limit
 from proxygp.cli.launch.sweeps import launching
-from proxygp.cli.replaying import with_replay
 from proxygp.errors import InputError, RunError, SettingError
 from proxygp.reporting.settings import flattened
 from proxygp.settings import CONFIG_KEYS

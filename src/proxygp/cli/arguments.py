@@ -1,14 +1,21 @@
 """Smooths over what Hydra's command line would reject or misread."""
 
+import argparse
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
+from omegaconf import OmegaConf
 
-from proxygp.storage import user_path
+from proxygp.errors import InputError
+from proxygp.reporting.settings import flattened, override_key
+from proxygp.storage import read_json, user_path
 
+_REPLAYED = "replayed"
 _MAPPINGS = ("space", "limits", "bounds")  # or the files that hold them
 _PATHS = (
     *(*_MAPPINGS, "data", "test", "measured", "model", "plant", "prior.file"),
@@ -29,6 +36,35 @@ _ENTRY = re.compile(
 def for_hydra(arguments: Sequence[str]) -> list[str]:
     """Hydra takes overrides only as one unbroken run, so they go before the flags."""
     return sorted(map(_quoted, arguments), key=lambda a: not re.match(r"~|[^-].*=", a))
+
+
+def with_replay(command: str, arguments: Sequence[str]) -> list[str]:
+    """The arguments, naming a whole config in place of an earlier run's `.hydra/config.yaml`.
+
+    A recorded config has no defaults list, so Hydra alone would give it neither the command's
+    schema nor `common.yaml`.
+    """
+    parser = argparse.ArgumentParser(f"proxygp {command}", add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "--config-path", "-cd", "-cp", default=".")
+    parser.add_argument("--config-name", "-cn", default="")
+    parser.add_argument("--cfg", "-c")  # or it would pass for the start of -cd, -cp or -cn
+    flags, others = parser.parse_known_args(arguments)
+    path = user_path(flags.config_dir) / f"{flags.config_name.removesuffix('.yaml')}.yaml"
+    if not path.is_file() or "defaults" in (config := OmegaConf.load(path)):
+        return list(arguments)
+
+    origin: dict[str, Any] = {"command": command, "config": {}, "overrides": []}
+    with suppress(InputError):  # an older run's record gives the settings that came after it
+        origin = read_json(path.resolve().parents[1] / "run.json", "run record")["origin"]
+    if origin["command"] != command:
+        raise InputError(f"{path} is of another command. Use `proxygp {origin['command']}`.")
+    hydra: dict[str, Any] = {"job": {"name": command}}
+    if not {"-m", "--multirun"} & set(others):  # a sweep would apply them again
+        keys = flattened(origin["config"])
+        hydra["overrides"] = {"task": [o for o in origin["overrides"] if override_key(o) in keys]}
+    whole = {"defaults": [f"/schema/{command}@_here_", "common", "_self_"], "hydra": hydra}
+    ConfigStore.instance().store(_REPLAYED, OmegaConf.merge(origin["config"], config, whole))
+    return [*others, f"--config-name={_REPLAYED}", *[f"--cfg={flags.cfg}"] * bool(flags.cfg)]
 
 
 def _quoted(argument: str) -> str:

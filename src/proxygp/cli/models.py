@@ -1,7 +1,7 @@
 """A model's settings, from the config."""
 
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.model import ModelConfig, parameters
+from proxygp.cli.schemas import ModelConfig, parameters
 from proxygp.runtime import resolve_device
 from proxygp.settings import Settings, checked
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from proxygp.cli import trust
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.control import TrainConfig
+from proxygp.cli.schemas import TrainConfig
 from proxygp.control.settings import AUTO
 from proxygp.errors import InputError
 from proxygp.reporting.settings import flattened, override_key

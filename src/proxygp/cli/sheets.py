@@ -1,7 +1,7 @@
 """Opens the tables that a config names, and prints the notes on them."""
 
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.tables import FitConfig
+from proxygp.cli.schemas import FitConfig
 from proxygp.estimators.datasets import Labelled, read_labelled
 from proxygp.tables import ReadOptions, read_table
 from proxygp.tables.sheet import Sheet

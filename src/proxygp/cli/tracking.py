@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.wandb import WandbConfig
+from proxygp.cli.schemas import WandbConfig
 from proxygp.reporting.settings import override_key
 from proxygp.reporting.tracker import Tracker
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from proxygp import checks
 from proxygp.cli.job import Job
 from proxygp.cli.models import model_settings
-from proxygp.cli.schemas.decisions import ActiveConfig
+from proxygp.cli.schemas import ActiveConfig
 from proxygp.cli.sheets import open_labelled, open_sheet
 from proxygp.cli.tracking import tracker_for
 from proxygp.decisions.active_learning import outcome, simulate

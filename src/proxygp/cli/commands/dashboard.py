@@ -1,7 +1,7 @@
 """`proxygp dashboard`: creates the W&B workspace."""
 
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.wandb import DashboardConfig
+from proxygp.cli.schemas import DashboardConfig
 from proxygp.reporting.workspace import publish_workspace
 
 

@@ -5,7 +5,7 @@ from tqdm import trange
 from proxygp import checks
 from proxygp.cli.commands.evaluate import trained
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.reports import DiagnoseConfig
+from proxygp.cli.schemas import DiagnoseConfig
 from proxygp.control.diagnosis import diagnose
 from proxygp.control.loop.recording import decisions_in, play
 from proxygp.reporting.world_panels import draw_world, world_metrics

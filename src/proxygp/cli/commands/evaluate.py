@@ -10,8 +10,7 @@ from tqdm import trange
 from proxygp import checks
 from proxygp.cli.commands.train import build_trainer
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.control import TrainConfig, typed
-from proxygp.cli.schemas.runs import ChangedEnv, EvaluateConfig
+from proxygp.cli.schemas import ChangedEnv, EvaluateConfig, TrainConfig, typed
 from proxygp.cli.trust import require
 from proxygp.control.agent import Agent
 from proxygp.control.loop.episodes import evaluate

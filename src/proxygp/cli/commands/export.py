@@ -7,7 +7,7 @@ from typing import Any
 from proxygp.cli.bounds import read_limits
 from proxygp.cli.commands.evaluate import trained
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.export import ExportConfig
+from proxygp.cli.schemas import ExportConfig
 from proxygp.control.agent import Agent
 from proxygp.control.learner.export import require_onnx
 from proxygp.control.plant import Plant

@@ -16,7 +16,7 @@ from proxygp.cli.launch.resources import share_of_machine
 from proxygp.cli.launch.stopping import resume_advice
 from proxygp.cli.launch.workers import run_apart
 from proxygp.cli.resuming import continued
-from proxygp.cli.schemas.control import FigureConfig, TrainConfig, typed
+from proxygp.cli.schemas import FigureConfig, TrainConfig, typed
 from proxygp.errors import InputError
 from proxygp.reporting.figures import depth, gallery, learning, toy
 from proxygp.reporting.run_record import read_record

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from proxygp.cli.job import Job
 from proxygp.cli.models import model_settings
-from proxygp.cli.schemas.tables import FitConfig
+from proxygp.cli.schemas import FitConfig
 from proxygp.cli.sheets import open_labelled
 from proxygp.estimators import evaluation
 from proxygp.estimators.classifier import Classifier

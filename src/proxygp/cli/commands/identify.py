@@ -6,7 +6,7 @@ from statistics import fmean
 
 from proxygp import checks
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.tables import IdentifyConfig
+from proxygp.cli.schemas import IdentifyConfig
 from proxygp.cli.sheets import open_sheet
 from proxygp.errors import InputError
 from proxygp.plants.arrays import read_logs

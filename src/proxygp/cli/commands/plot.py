@@ -2,7 +2,7 @@
 
 from proxygp import checks
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.reports import PlotConfig
+from proxygp.cli.schemas import PlotConfig
 from proxygp.reporting.curves import draw_study
 from proxygp.reporting.published import read_published
 from proxygp.reporting.runs import find_runs

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.tables import PredictConfig
+from proxygp.cli.schemas import PredictConfig
 from proxygp.cli.sheets import open_sheet
 from proxygp.estimators.classifier import Classifier
 from proxygp.estimators.datasets import Candidates, read_candidates

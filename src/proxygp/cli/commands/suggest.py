@@ -9,7 +9,7 @@ import pandas as pd
 from proxygp.cli.bounds import read_bounds, read_limits
 from proxygp.cli.commands.predict import open_model, predicted_columns
 from proxygp.cli.job import Job
-from proxygp.cli.schemas.decisions import SuggestConfig
+from proxygp.cli.schemas import SuggestConfig
 from proxygp.cli.sheets import open_sheet
 from proxygp.decisions.active_learning import most_informative
 from proxygp.decisions.domains import keys

@@ -14,25 +14,28 @@ from proxygp.cli.bounds import read_limits
 from proxygp.cli.job import Job
 from proxygp.cli.launch.stopping import resume_advice
 from proxygp.cli.models import model_settings
-from proxygp.cli.named_keys import as_named
 from proxygp.cli.resuming import continued
-from proxygp.cli.schemas.control import TrainConfig, typed
+from proxygp.cli.schemas import TrainConfig, typed
 from proxygp.cli.tracking import tracker_for
 from proxygp.cli.trust import foreign_code
 from proxygp.control.agent import Agent
 from proxygp.control.loop.environments import make_env, start
 from proxygp.control.loop.trainer import Trainer, refuse_other_spaces
+from proxygp.control.planners import PLANNERS
 from proxygp.control.settings import LearningSettings
+from proxygp.control.worlds.choice import shaped_by
 from proxygp.errors import InputError
 from proxygp.reporting import training_files
 from proxygp.reporting.animation import save_animation
 from proxygp.reporting.episode_metrics import last_metrics, metrics_after, score
+from proxygp.reporting.settings import override_key
 from proxygp.reporting.tracker import Tracker
 from proxygp.reporting.world_watch import WorldWatch
+from proxygp.settings import CONFIG_KEYS
 
 
 def run(config: TrainConfig, job: Job) -> float:
-    config, state, limits = as_named(config, job), None, {}
+    config, state, limits = _as_named(config, job), None, {}
     if config.resume is not None:
         job = replace(job, directory=job.path(config.resume), hydra={})
     if config.resume is not None or (job.may_continue and training_files.started(job.directory)):
@@ -127,6 +130,21 @@ def build_trainer(
     if state is not None:
         trainer.restore(state)
     return trainer
+
+
+def _as_named(config: TrainConfig, job: Job) -> TrainConfig:
+    """Naming a key on the command line means something, even with its default value.
+
+    A named key of the model shapes the world. A planner's others may adapt to a value.
+    """
+    keys = {override_key(override) for override in job.overrides}
+    named = [name for name, key in CONFIG_KEYS.items() if key in keys or name in keys]
+    planner, kind = dict(config.planner), PLANNERS.get(config.planner.get("name", ""))
+    if config.value is not False and kind is not None and planner.get("_target_") is None:
+        unnamed = (key for key in planner if key != "name" and f"planner.{key}" not in keys)
+        planner |= {key: None for key in unnamed if planner[key] == getattr(kind, key, None)}
+    world = config.world | shaped_by(config.world, model_settings(config, job), named)
+    return replace(config, world=world, planner=planner)
 
 
 def _outcome(trainer: Trainer) -> str:

@@ -14,7 +14,7 @@ from joblib import cpu_count, effective_n_jobs
 from proxygp import checks
 from proxygp.cli.job import Job
 from proxygp.cli.launch.processes import POLL_SECONDS
-from proxygp.cli.schemas.model import ComputeConfig
+from proxygp.cli.schemas import ComputeConfig
 
 _SLOTS = "PROXYGP_SLOTS"
 _LOCAL_LAUNCHERS = ("JoblibLauncher", "LocalLauncher")
