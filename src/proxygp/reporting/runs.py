@@ -10,7 +10,7 @@ import pandas as pd
 from proxygp.errors import InputError
 from proxygp.reporting.run_record import read_record
 from proxygp.reporting.sweep_record import absent_jobs
-from proxygp.storage import old_episodes
+from proxygp.storage.old_runs import finished_episodes
 
 COLUMNS = {"episode": int, "timesteps": int, "policy": str, "reward": float}
 
@@ -51,7 +51,7 @@ def read_run(directory: Path) -> Run:
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"Cannot read {path}: {error}") from None
     if "finished" not in table:
-        table["finished"] = old_episodes.finished(episodes.timesteps, record["origin"]["config"])
+        table["finished"] = finished_episodes(episodes.timesteps, record["origin"]["config"])
     timesteps = max([0, *episodes.timesteps, *evaluations.index])
     return Run(directory, record, episodes[table.finished.astype(bool)], evaluations, timesteps)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from proxygp.errors import InputError, RunError
-from proxygp.storage import old_models, old_plants, old_runs
+from proxygp.storage import old_models, old_runs
 from proxygp.storage.plain import plain
 
 FORMAT_VERSION = 4
@@ -31,7 +31,7 @@ _MIGRATIONS: dict[int, dict[str, Callable[[dict[str, Any]], dict[str, Any]]]] = 
         "agent": old_runs.agent_from_3,
         "checkpoint": old_runs.checkpoint_from_3,
         "run record": old_runs.record_from_3,
-        "plant": old_plants.plant_from_3,
+        "plant": old_models.plant_from_3,
     },
 }
 

@@ -32,6 +32,7 @@ def agent_from_3(agent: dict[str, Any]) -> None:
     _settings(agent["settings"], agent["planner"] or {"name": None})
     agent["settings"] |= {"shaped_reward": False, "progress": True}
     agent |= {"apprentice": None, "paid": None}
+    agent["task"] |= {"names": None, "tracking": None}
     if (dynamics := agent["dynamics"]) and agent["networks"]:
         _networks(dynamics)
     if dynamics and dynamics.get("judge"):

@@ -46,3 +46,13 @@ def agents_model_from_2(model: dict[str, Any]) -> None:
     if len(counts) >= 10:
         others = counts[settings, None] - 1
         model["trust"] = model["trust"] / (1 + others * model["repeat_correlation"])
+
+
+def plant_from_3(file: dict[str, Any]) -> dict[str, Any]:
+    """It had no twin, and no bound on its networks. Held-out errors alone chose its model."""
+    import torch  # late, since a sweep's launcher needs only JSON
+
+    linear, latent = (float(e.log().mean()) for e in (file["linear"][2], file["latent"]["errors"]))
+    reach = torch.tensor([[-torch.inf], [torch.inf]]).double()
+    file |= {"linear_wins": linear < latent - 0.05, "twin": None, "reach": reach}
+    return file | {"signals": [*file["signals"], ("disturbances", [], False)], "period": None}

@@ -1,9 +1,11 @@
 """Brings stored runs up to date. A new setting gets the value that keeps the old behaviour."""
 
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 from proxygp.settings import CONFIG_KEYS
-from proxygp.storage import old_agents, old_plants, old_safety
+from proxygp.storage import old_agents
 from proxygp.storage.old_models import agents_model_from_2, model_from_1
 
 _LEARNING = {"random_steps": 10, "learn_every": None, "explore": 0.0, "calibrate_online": False}
@@ -14,8 +16,7 @@ _NO_PLANT |= {"max_missing": 0, "background": False}
 
 
 def agent_from_3(file: dict[str, Any]) -> dict[str, Any]:
-    for part in (old_agents, old_plants, old_safety):
-        part.agent_from_3(file["agent"])
+    old_agents.agent_from_3(file["agent"])
     return file
 
 
@@ -34,9 +35,19 @@ def record_from_3(record: dict[str, Any]) -> dict[str, Any]:
         config |= {"updates": None, "trust": False}
         record["origin"]["migrated"] = True
         record["origin"]["choices"]["world"] = config["world"]
-        for part in (old_agents, old_safety):
-            part.config_from_3(config)
+        old_agents.config_from_3(config)
     return record
+
+
+def finished_episodes(timesteps: Iterable[int], config: Any) -> list[bool]:
+    """For an `episodes.csv` of formats 1 to 3, which had no column `finished`.
+
+    An episode that ends at `max_timesteps` was cut, unless it has the full length.
+    """
+    spans = list(pairwise([0, *timesteps]))
+    lengths = [end - start for start, end in spans]
+    full = config["env"]["max_steps"] or max(lengths[:-1] or lengths, default=0)
+    return [end != config["max_timesteps"] or end - start == full for start, end in spans]
 
 
 def agent_from_2(file: dict[str, Any]) -> dict[str, Any]:
