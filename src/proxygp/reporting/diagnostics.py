@@ -149,9 +149,9 @@ def _class_effects(axis: Axes, part: Column, effect: Effect, classes: Sequence[A
     places = _places(axis, part, effect.values)
     style = "o" if isinstance(part, CategoryColumn) else "-"
     commonest = np.sort(np.argsort(-effect.mean.mean(0))[: len(PALETTE)])
-    for i in commonest:
+    for i, colour in zip(commonest, PALETTE, strict=False):
         label = _shortened(str(classes[i]), 20)
-        axis.plot(places, effect.mean[:, i], style, color=PALETTE[i % len(PALETTE)], label=label)
+        axis.plot(places, effect.mean[:, i], style, color=colour, label=label)
 
 
 def _places(axis: Axes, part: Column, values: Array) -> Any:
