@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -138,3 +139,16 @@ def test_a_command_keeps_the_settings_of_the_one_it_extends(
         for config in (composed(command, *overrides), composed(base, *base_overrides, *overrides))
     )
     assert {key for key in plain if extended[key] != plain[key]} == own
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "conf/benchmark").iterdir()), ids=lambda p: p.stem)
+def test_the_run_script_installs_each_benchmarks_simulator(tmp_path, path):
+    (tmp_path / "scripts").mkdir()
+    shutil.copy(ROOT / "scripts/run.sh", tmp_path / "scripts")
+    (stub := tmp_path / "scripts/setup.sh").write_text('#!/bin/sh\necho "$@"; exit 1\n')
+    stub.chmod(0o755)
+    task = yaml.safe_load(path.read_text())["env"]["id"]
+    wanted = {"dm": "dm_control", "Lu": "box2d"}.get(task[:2], "mujoco")
+    for override in (f"benchmark={path.stem}", f"env.id={task}"):
+        command = [tmp_path / "scripts/run.sh", override, "seed=1"]
+        assert subprocess.run(command, capture_output=True, text=True).stdout.split() == [wanted]

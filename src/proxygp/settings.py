@@ -65,7 +65,7 @@ class Settings:
     posterior: Annotated[str, Setting("posterior", text,
         "anchored, gp, deep_ensemble, stacked, or a class's dotted name.")] = "anchored"
     likelihood: Annotated[str, Setting("likelihood", text,
-        "gaussian, student_t, heteroscedastic, lognormal, counts or auto.")] = "gaussian"
+        "gaussian, student_t, heteroscedastic, lognormal, counts, amounts or auto.")] = "gaussian"
     random_state: Annotated[int | None, Setting(None, _optional(_seed),
         "scikit-learn's name for seed. It wins unless it is None.")] = None
     width: Annotated[int, Setting("bnn.width", whole_number,
