@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Logged: TypeAlias = Union[PathLike, "DataFrame", Mapping[str, Any]]
 
-_LONG_FILE_BYTES = 2**20
+_LONG_FILE_BYTES, _ROWS_AT_ONCE = 2**20, 500
 _ENTRY = re.compile(r"((next.)?state|action|disturbance).\d+", re.IGNORECASE)
 
 
@@ -38,11 +38,15 @@ def write_transitions(path: PathLike, task: Task, transitions: Transitions) -> N
 
     Steps that lack a reading are left out.
     """
-    lines = [",".join(["episode", *_columns(task)])]
-    for some in torch.column_stack(transitions.whole()).split(1000):
-        for episode, *numbers, terminated in some.tolist():
-            lines.append(",".join(map(repr, (int(episode), *numbers, int(terminated)))))
-    write_atomically(path, "\n".join(lines) + "\n")
+
+    def lines() -> Iterator[str]:  # a wide state's text is far larger than its numbers
+        yield ",".join(["episode", *_columns(task)]) + "\n"
+        for first in range(0, transitions.size, _ROWS_AT_ONCE):
+            some = transitions.take(slice(first, first + _ROWS_AT_ONCE)).whole()
+            for episode, *numbers, terminated in torch.column_stack(some).tolist():
+                yield ",".join(map(repr, (int(episode), *numbers, int(terminated)))) + "\n"
+
+    write_atomically(path, lines())
 
 
 def read_transitions(data: Logged, task: Task) -> Transitions:
