@@ -135,7 +135,7 @@ class Outcomes:
             weights[:, :extra, 2] = 0
             targets = torch.cat([self._rewards.apply(rewards[..., None]), ended[..., None]], -1)
             targets, x = targets.float() * (weights > 0), self._inputs(states, actions, after)
-            if world is not None and not self._ends_at_walls:
+            if world is not None and self._ends_by_jolts:
                 drawn = world.move(states.flatten(0, 1), actions.flatten(0, 1), False, generator)
                 imagined = self._inputs(states, actions, drawn.next_states.view_as(after))
                 x, targets = torch.cat([x, imagined], 1), targets.repeat(1, 2, 1)
@@ -159,7 +159,7 @@ class Outcomes:
 
     def _find_walls(self, seen: Transitions) -> None:
         walls = Walls.of(seen, self.scaling.change.scale)
-        self._ends_at_walls = walls.explain(seen)
+        self._ends_by_jolts = self.task.learns_termination and not walls.explain(seen)
         self._walls = Walls(*(part.to(self.device) for part in walls))
 
     def _adopt(self, scaling: Scaling) -> None:
